@@ -1,0 +1,1 @@
+"""Read collections on Dagster: union a table from many sources, and always know what is missing from it."""

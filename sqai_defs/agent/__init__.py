@@ -1,0 +1,1 @@
+"""The engine as tools for agents."""

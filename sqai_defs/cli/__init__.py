@@ -1,0 +1,1 @@
+"""The `sqai-defs` command."""

@@ -1,0 +1,1 @@
+"""Collections as Dagster assets, sensors and schedules. Only this package imports Dagster."""

@@ -1,0 +1,1 @@
+"""The collection protocol and the models that every layer shares. Pure: no I/O and no clock."""

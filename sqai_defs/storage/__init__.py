@@ -1,0 +1,1 @@
+"""What is kept: the ledger, the row store and the host key."""

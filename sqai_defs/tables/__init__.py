@@ -1,0 +1,1 @@
+"""Rows on Arrow: format parsers, exact conversion, filters, identity and digests."""
