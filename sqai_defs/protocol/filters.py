@@ -102,7 +102,7 @@ def operators_for(contract: ValueContract) -> tuple[Operator, ...]:
 
 
 def operands(condition: Condition, contract: ValueContract, zone: tzinfo = UTC) -> list[Operand]:
-    """The condition's values in the column's type. Decimals stay exact at any scale; times with no offset are in `zone`."""
+    """The values in the column's type. Decimals stay exact at any scale; times with no offset are in `zone`."""
     if condition.op not in operators_for(contract):
         raise UsageError(
             "invalid_filter",
