@@ -1,0 +1,120 @@
+"""Turns a literal list or a bound Arrow column into what a capability computes on. Both give the same values."""
+
+import operator
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from sqai_defs.engine.capabilities.kinds import Array, Categories, Column, Fields, Label
+from sqai_defs.engine.capabilities.libraries import arrow, compute
+from sqai_defs.engine.capabilities.refusals import invalid, require, require_within
+from sqai_defs.engine.capabilities.results import to_json
+
+MAX_FIELDS = 200
+COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
+
+_ELEMENTS: dict[str, Any] = {"number": float, "flag": bool, "date": date, "text": str, "label": Label}
+_FIELD_TYPES = {
+    "number": ["number", "decimal", "boolean"],
+    "flag": ["boolean", "number", "decimal"],
+    "date": ["date", "timestamp"],
+    "text": ["string"],
+    "label": ["string", "number", "decimal", "boolean", "date", "timestamp"],
+}
+
+
+def literal_type(column: Column) -> Any:
+    element = _ELEMENTS[column.holds] | None if column.keeps_nulls else _ELEMENTS[column.holds]
+    return list[list[element]] if column.several else list[element]  # type: ignore[valid-type]
+
+
+def field_types(column: Column) -> list[str]:
+    return _FIELD_TYPES[column.holds]
+
+
+def row_count(value: Any) -> int:
+    return len(value[0] if isinstance(value, Categories | Fields) else value)
+
+
+def from_literal(column: Column, name: str, items: list[Any]) -> Any:
+    if not column.several:
+        return _from_list(column, name, items)
+    require(len({len(row) for row in items}) == 1 and items[0], f"`{name}` must be rows of one length, not empty.")
+    require_within(len(items[0]), MAX_FIELDS, f"columns in `{name}`")
+    fields = [_from_list(column, name, list(field)) for field in zip(*items, strict=True)]
+    return _stacked(fields, [f"x{position + 1}" for position in range(len(fields))])
+
+
+def from_arrow(column: Column, name: str, data: Any) -> Any:
+    if not column.several:
+        return _from_field(column, name, data)
+    fields, names = (data.columns, data.column_names) if isinstance(data, arrow.Table) else ([data], ["x1"])
+    require_within(len(fields), MAX_FIELDS, f"columns in `{name}`")
+    return _stacked([_from_field(column, name, field) for field in fields], names)
+
+
+def _stacked(fields: list[Any], names: list[str]) -> Fields:
+    return Fields(np.column_stack([f.codes if isinstance(f, Categories) else f for f in fields]), names)
+
+
+def _from_list(column: Column, name: str, items: list[Any]) -> Any:
+    match column.holds:
+        case "number":
+            return _bounded(column, name, np.array(items, dtype=np.float64))
+        case "flag":
+            return np.array(items, dtype=np.bool_)
+        case "date":
+            return np.array(items, dtype="datetime64[D]")
+        case "text":
+            return items
+    distinct = set(items) - {None}
+    require(len({isinstance(item, str) for item in distinct}) < 2, f"`{name}` mixes text with other values.")
+    names = sorted(distinct)
+    codes = {label: code for code, label in enumerate(names)} | {None: -1}
+    return Categories(np.array([codes[item] for item in items], dtype=np.int64), names)
+
+
+def _from_field(column: Column, name: str, field: Any) -> Any:
+    require(column.keeps_nulls or not field.null_count, f"`{name}` can't hold nulls.")
+    match column.holds:
+        case "number":
+            return _bounded(column, name, _floats(field))
+        case "flag":
+            numbers = _floats(field)
+            require(((numbers == 0) | (numbers == 1)).all(), f"`{name}` must hold only true and false, or 1 and 0.")
+            return numbers == 1
+        case "date":
+            return _numpy(field).astype("datetime64[D]")
+        case "text":
+            return field.to_pylist()
+    distinct = compute.unique(field).drop_null().sort()
+    codes = np.nan_to_num(_floats(compute.index_in(field, value_set=distinct)), nan=-1).astype(np.int64)
+    return Categories(codes, _names(distinct))
+
+
+def _names(distinct: Any) -> list[Label]:
+    if arrow.types.is_decimal(distinct.type) or arrow.types.is_date(distinct.type):
+        distinct = distinct.cast(arrow.string())
+    names: list[Label] = distinct.to_pylist()
+    return to_json(names) if arrow.types.is_timestamp(distinct.type) else names
+
+
+def _floats(field: Any) -> Array:
+    if arrow.types.is_decimal(field.type):
+        # Arrow's own cast can miss the nearest float, and then a decimal column would differ from its literals.
+        field = field.cast(arrow.string())
+    return _numpy(field.cast(arrow.float64(), safe=False))
+
+
+def _numpy(field: Any) -> Array:
+    values: Array = field.to_numpy(zero_copy_only=False)
+    return values
+
+
+def _bounded(column: Column, name: str, numbers: Array) -> Array:
+    for comparison, symbol in COMPARISONS.items() if column.bounds else ():
+        bound = getattr(column.bounds, comparison)
+        if bound is not None and not getattr(operator, comparison)(numbers, bound).all():
+            raise invalid(f"Every value of `{name}` must be {symbol} {bound}.")
+    return numbers
