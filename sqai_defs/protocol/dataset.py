@@ -63,6 +63,10 @@ class DatasetPartition:
     def complete(self) -> bool:
         return all(slot.complete for slot in self.coverage)
 
+    def missing_fields(self, shape: "Shape") -> list[str]:
+        """The fields that were declared after the partition was captured."""
+        return [name for name in shape.schema if name not in self.schema] if self.binding_cid else []
+
 
 @dataclass(frozen=True)
 class Shape:

@@ -1,0 +1,36 @@
+"""What the ledger needs from a database: transactions, and locks that die with their holder."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from sqai_defs.protocol.errors import SqaiError
+
+
+class Connection(Protocol):
+    """Statements mark parameters with `?`."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Iterable[tuple[Any, ...]]: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
+
+
+class LockBusy(SqaiError):
+    def __init__(self, name: str) -> None:
+        super().__init__("busy", f"Another process holds the lock on {name}. Try again when it has finished.")
+
+
+class Database(Protocol):
+    """Failures raise `StorageError`, and a commit whose outcome isn't known raises `CommitUnknown`."""
+
+    def transaction(self, writing: str | None) -> AbstractContextManager[Connection]:
+        """Writers that name the same thing run one at a time. With None, a consistent read."""
+
+    def lock(self, name: str, *, shared: bool = False, wait: float = 0.0) -> AbstractContextManager[None]:
+        """Held until released or the process dies. Raises `LockBusy` after `wait` seconds."""
+
+    def is_locked(self, name: str) -> bool: ...
+
+    def has_table(self, connection: Connection, name: str) -> bool: ...
+
+    def close(self) -> None: ...
