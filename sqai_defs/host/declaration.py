@@ -1,0 +1,191 @@
+"""What a file in `sources/` may say. The docstrings are what editors show, through the JSON Schema."""
+
+import re
+import zoneinfo
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from sqai_defs.protocol.errors import ProtocolError, did_you_mean
+from sqai_defs.protocol.model import Closed
+from sqai_defs.protocol.quantities import Bytes, Count, Milliseconds, byte_count, milliseconds
+from sqai_defs.protocol.usage import Usage
+from sqai_defs.protocol.values import ValueContract, parse_type
+from sqai_defs.readers.source import SlotSource
+
+DEFAULT_BUDGET = Usage(requests=1_000_000, bytes=byte_count("100GB"), duration_ms=milliseconds("30d"))
+
+_CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
+_CRON_WORDS = ("@hourly", "@daily", "@weekly", "@monthly")
+_CRON_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|sun|mon|tue|wed|thu|fri|sat"
+
+
+def _field_type(text: object) -> ValueContract:
+    try:
+        return parse_type(str(text))
+    except ProtocolError as error:
+        # In YAML's {…} form the comma of decimal(12,2) ends the value.
+        raise ValueError(
+            error.message + " Inside {…}, quote it." * (str(text).count("(") > str(text).count(")"))
+        ) from None
+
+
+def _zone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone.{did_you_mean(name, zoneinfo.available_timezones())}") from None
+    return name
+
+
+def _cron(text: str) -> str:
+    def is_field(field: str, low: int, high: int) -> bool:
+        value = rf"(?:[0-9]{{1,2}}|{_CRON_NAMES})"
+        term = rf"(?:\*|{value}(?:-{value})?)(?:/[1-9][0-9]?)?"
+        numbers = re.findall(r"(?<![/0-9])[0-9]+", field)
+        return bool(re.fullmatch(rf"{term}(?:,{term})*", field)) and all(low <= int(n) <= high for n in numbers)
+
+    fields = text.lower().split()
+    valid = len(fields) == 5 and all(
+        is_field(field, *limits) for field, limits in zip(fields, _CRON_RANGES, strict=True)
+    )
+    if not valid and text not in _CRON_WORDS:
+        raise ValueError(f"{text!r} is not a cron schedule such as '0 6 * * *'")
+    return text
+
+
+_Positive = Annotated[Count, Field(ge=1)]
+_Span = Annotated[Milliseconds, Field(gt=0)]
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_FieldType = Annotated[
+    ValueContract,
+    PlainValidator(_field_type),
+    WithJsonSchema({"type": "string", "examples": ["string", "integer", "number?", "decimal(12,2)", "timestamp"]}),
+]
+
+
+class Budget(Closed):
+    requests: Count | None = None
+    """HTTP exchanges, files opened, statements and calls."""
+    bytes: Bytes | None = None
+    """Bytes received, after decompression."""
+    duration: Milliseconds | None = None
+    """The time of all attempts, added up."""
+    tokens: Count | None = None
+    cost_units: Count | None = None
+    """Millionths of the currency."""
+
+    def usage(self, otherwise: Usage) -> Usage:
+        stated = (self.requests, self.bytes, self.tokens, self.cost_units, self.duration)
+        return Usage(*(default if value is None else value for value, default in zip(stated, otherwise, strict=True)))
+
+
+class TimeRange(Closed):
+    start: str
+    """The first window starts here."""
+    end: str | None = None
+    """The last window ends here. Left out, partitions go on."""
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+
+
+class Partitioning(Closed):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    hourly: TimeRange | None = None
+    daily: TimeRange | None = None
+    weekly: TimeRange | None = None
+    monthly: TimeRange | None = None
+    static: Annotated[list[str], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if sum(value is not None for _, value in self) != 1:
+            raise ValueError("Give exactly one of hourly, daily, weekly, monthly and static")
+        return self
+
+
+class Active(Closed):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    from_: str | None = Field(None, alias="from")
+    """The first partition that the slot belongs to."""
+    until: str | None = None
+    """The last partition that the slot belongs to."""
+
+
+class Snapshot(Closed):
+    within: _Span
+    """How long after its window a read may still stand for it."""
+
+
+class SlotDeclaration(SlotSource):
+    required: bool = True
+    """The collection fails unless this slot succeeds."""
+    allowed_failures: (
+        Annotated[list[Literal["provider_unavailable", "transport_timeout", "provider_rate_limit"]], _OneOrMore] | None
+    ) = None
+    """The failures that leave an optional slot as a gap. Left out: all three."""
+    max_attempts: _Positive = 30
+    """Attempts in the execution's life, recaptures included."""
+    tries: _Positive = 3
+    """Attempts in one launch."""
+    active: Active | None = None
+    settle: Milliseconds = 0
+    """How long after the window its data is final. An earlier read is partial."""
+    snapshot: Snapshot | None = None
+    """For a provider that only knows "now"."""
+    timeout: _Span = milliseconds("30m")
+    """The deadline of one whole attempt."""
+    budget: Budget | None = None
+    """A cap on this slot's share of the execution's budget."""
+    for_each: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Field(min_length=1)] | None = None
+    """Makes one slot for each item, which the slot can use as {item}."""
+
+
+class Recapture(Closed):
+    every: _Span = milliseconds("15m")
+    """The least time between two tries at one gap."""
+    within: _Span = milliseconds("7d")
+    """How long after an execution starts its gaps are tried."""
+    corrections: _Span | None = None
+    """For this long after an execution starts, complete slots are read again too."""
+
+
+class Integration(Closed):
+    results: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
+    """Named engine requests, run on each partition as it is integrated."""
+
+
+class Declaration(Closed):
+    description: str | None = None
+    partitions: Partitioning | None = None
+    """Left out, there is one partition, `all`."""
+    schema_: dict[str, _FieldType] = Field(alias="schema", default_factory=dict)
+    """Each field and its type. A final ? makes it nullable."""
+    identity: Annotated[list[str], _OneOrMore] = Field(default_factory=list)
+    """The fields that are unique within one slot. Left out, a generated `row_number` serves."""
+    source_field: str = "source"
+    """The field that holds each row's slot."""
+    concurrency: Annotated[_Positive, Field(le=1024)] = 32
+    """How many slots of one partition are read at once."""
+    budget: Budget = Field(default_factory=Budget)
+    """For one partition's execution, recaptures included."""
+    currency: Annotated[str, Field(pattern=r"^[A-Z]{3}$")] = "USD"
+    """Of prices and cost units."""
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    """Merged into every slot."""
+    slots: Annotated[dict[str, SlotDeclaration], Field(min_length=1)]
+    schedule: Annotated[str, AfterValidator(_cron)] | None = None
+    """When to capture the windows that have ended, as cron in the partitions' zone."""
+    recapture: Recapture | None = None
+    """Turns the recapture sensor on."""
+    integration: Integration = Field(default_factory=Integration)

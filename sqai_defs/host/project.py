@@ -1,0 +1,210 @@
+"""The verbs. Commands and Dagster call these, so the two can be mixed."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqai_defs.host.base import Host
+from sqai_defs.host.collection import Collection
+from sqai_defs.host.reports import Failed, PartitionReport, Problem, Report
+from sqai_defs.host.status import reports, standings
+from sqai_defs.protocol.errors import SqaiError, UsageError
+
+if TYPE_CHECKING:
+    from sqai_defs.host.launching import LaunchOptions
+    from sqai_defs.host.observations import Observations
+    from sqai_defs.host.published import PublishedCollections
+
+Selection = str | Sequence[str] | None
+"""`KEY`, `FIRST..LAST`, or several of those."""
+Progress = Callable[[str, float], None]
+"""Told the partition in hand, and what fraction of all the work is done."""
+
+
+class Project(Host):
+    """A folder with `sources/*.yaml`. Verbs that fail for any partition try the others, and then raise `Failed`.
+
+    Each verb imports what it needs when called, so that `status` doesn't wait for Arrow or DuckDB.
+    """
+
+    progress: Progress | None = None
+
+    def capture(
+        self,
+        collection: str,
+        partition: Selection = None,
+        *,
+        replay: bool = False,
+        new: bool = False,
+        missing: bool = False,
+        exclude: Sequence[str] = (),
+        reason: str | None = None,
+    ) -> Report:
+        """Read the partition's slots and seal the evidence. Nothing is published."""
+        from sqai_defs.host.launching import LaunchOptions
+
+        options = LaunchOptions.for_capture(replay=replay, new=new, missing=missing, exclude=exclude, reason=reason)
+        declared = self.collection(collection)
+        keys = self._where(declared, partition, "missing", "failed") if missing else self.select(declared, partition)
+        return self._launch(declared, keys, options)
+
+    def recapture(self, collection: str, partition: Selection = None, *, slots: Sequence[str] = ()) -> Report:
+        """Read `slots` again, by default the unavailable and partial ones, on the same ledger and budget."""
+        from sqai_defs.host.launching import LaunchOptions
+
+        declared = self.collection(collection)
+        options = LaunchOptions("recapture", [slots] if isinstance(slots, str) else slots)
+        return self._launch(declared, self.select(declared, partition), options)
+
+    def integrate(
+        self,
+        collection: str,
+        partition: Selection = None,
+        *,
+        evidence: str | None = None,
+        accept_loss: bool = False,
+        pending: bool = False,
+    ) -> Report:
+        """Publish sealed evidence as observations. `pending` takes all that is sealed and unpublished."""
+        from sqai_defs.host.integration import find_seal, integrate
+
+        declared = self.collection(collection)
+        if evidence is None:
+            keys = self._where(declared, partition, "sealed") if pending else self.select(declared, partition)
+        elif pending or (partition is not None and len(self.select(declared, partition)) > 1):
+            raise UsageError("invalid_call", "Evidence is of one partition, so it can't go with a range or pending.")
+        elif partition is None:
+            with self.ledger.reading() as tables:
+                keys = self.select(declared, find_seal(tables, collection, evidence).partition_key)
+        else:
+            keys = self.select(declared, partition)
+        return self._each(
+            declared,
+            keys,
+            lambda key, _: integrate(self, declared, key, evidence=evidence, accept_loss=accept_loss),
+            needs_views=True,
+        )
+
+    def reconcile(self, collection: str, partition: Selection = None, *, force: bool = False) -> Report:
+        """Charge lost attempts all that they were granted. By default, in every blocked partition."""
+        from sqai_defs.host.reconciling import reconcile
+
+        declared = self.collection(collection)
+        keys = (
+            self._where(declared, None, "blocked")
+            if partition is None and not force
+            else self.select(declared, partition)
+        )
+        return self._each(declared, keys, lambda key, _: reconcile(self, declared, key, force=force))
+
+    def status(self, collection: str | None = None, partition: Selection = None) -> Report:
+        """Where the partitions stand. By default, every expected one of every collection."""
+        found = []
+        for declared in map(self.collection, [collection] if collection else self.collection_names()):
+            keys = self.known_keys(declared) if partition is None else self.select(declared, partition)
+            found += reports(self, declared, standings(self, declared.name, keys))
+        return Report(partitions=found)
+
+    def observations(self, collection: str, partition: Selection = None) -> "Observations":
+        """The published rows, with their coverage. By default, of every expected partition."""
+        from sqai_defs.host.observations import Observations
+        from sqai_defs.host.published import dataset_partitions
+
+        declared = self.collection(collection)
+        if partition is None:
+            return Observations(declared.shape, self.collections.dataset(collection).partitions, self.store)
+        partitions = dataset_partitions(self, declared, self.select(declared, partition), only=True)
+        return Observations(declared.shape, partitions, self.store)
+
+    def warehouse(self, collections: Sequence[str] | None = None) -> Path:
+        """The path of the DuckDB file of views, brought up to date."""
+        from sqai_defs.host.warehouse import refresh_warehouse
+
+        return refresh_warehouse(self, collections)
+
+    @cached_property
+    def collections(self) -> "PublishedCollections":
+        from sqai_defs.host.published import PublishedCollections
+
+        return PublishedCollections(self)
+
+    def select(self, collection: Collection, partition: Selection) -> list[str]:
+        """The keys that `partition` names. Only an unpartitioned collection can leave it out."""
+        partitions, now = collection.partitions, self.clock.now()
+        if partition is None and partitions.kind != "none":
+            last = partitions.key(max(0, partitions.due(now) - 1))
+            hint = f"-p {last} or -p {partitions.key(0)}..{last}"
+            raise UsageError("partition_needed", f"{collection.name} is partitioned. Name which, as in {hint}.")
+        keys = partitions.select(partitions.key(0) if partition is None else partition, now)
+        return keys if len(keys) == 1 else [key for key in keys if collection.active_slots(key)]
+
+    def known_keys(self, collection: Collection) -> list[str]:
+        """The expected partitions, and any other that is declared and has been captured, in order."""
+        with self.ledger.reading() as tables:
+            captured = {row.partition_key for row in tables.executions(collection.name)}
+        expected = collection.expected_keys(self.clock.now())
+        others = [key for key in captured.difference(expected) if collection.partitions.position(key) is not None]
+        return (
+            sorted([*expected, *others], key=lambda key: collection.partitions.position(key) or 0)
+            if others
+            else expected
+        )
+
+    def _where(self, collection: Collection, partition: Selection, *statuses: str) -> list[str]:
+        keys = self.known_keys(collection) if partition is None else self.select(collection, partition)
+        if "missing" in statuses and partition is not None:
+            return keys  # those that are sealed already are reported as they stand
+        return [key for key, each in standings(self, collection.name, keys).items() if each.status in statuses]
+
+    def _launch(self, collection: Collection, keys: list[str], options: "LaunchOptions") -> Report:
+        from sqai_defs.host.launching import open_launch
+
+        def launch(key: str, progress: Callable[[int, int], None]) -> PartitionReport:
+            with open_launch(self, collection, key, options) as opened:
+                return opened.run(progress)
+
+        return self._each(collection, keys, launch)
+
+    def _each(
+        self,
+        collection: Collection,
+        keys: list[str],
+        verb: Callable[[str, Callable[[int, int], None]], PartitionReport],
+        *,
+        needs_views: bool = False,
+    ) -> Report:
+        report = Report(notes=[] if keys else ["No partition needed it."])
+        for index, key in enumerate(keys):
+
+            def progress(done: int, of: int, index: int = index) -> None:
+                if self.progress:
+                    self.progress(keys[index], (index + done / of) / len(keys))
+
+            progress(0, 1)
+            try:
+                report.partitions.append(verb(key, progress))
+            except UsageError:
+                raise
+            except SqaiError as error:
+                report.partitions.append(self._refused(collection, key, error))
+        try:
+            self.warehouse([collection.name])
+        except SqaiError as error:
+            if needs_views:
+                report.error = Problem.of(error)
+            else:
+                report.notes.append(error.message)
+        if problem := next(filter(None, [*(each.error for each in report.partitions), report.error]), None):
+            raise Failed(report, problem)
+        return report
+
+    def _refused(self, collection: Collection, key: str, error: SqaiError) -> PartitionReport:
+        try:
+            (report,) = reports(self, collection, standings(self, collection.name, [key]))
+        except SqaiError:
+            report = PartitionReport(collection=collection.name, partition=key, status="failed")
+        if error.code == "running" and report.status != "blocked":
+            report.status = "running"
+        report.error = Problem.of(error)
+        return report
