@@ -76,7 +76,7 @@ class Host:
             raise UsageError("invalid_declaration", "contracts has both policy.yaml and policy.yml. Keep one.")
         if not paths:
             return Policy()
-        return self._current(paths[0], lambda path: load_policy(path, f"contracts/{path.name}"))
+        return self._current(paths[0], lambda path: load_policy(path, self.collection_names()))
 
     @cached_property
     def state_folder(self) -> Path:

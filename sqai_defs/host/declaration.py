@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from sqai_defs.protocol.cid import MAX_SAFE_INTEGER
 from sqai_defs.protocol.errors import ProtocolError, did_you_mean
 from sqai_defs.protocol.model import Closed
 from sqai_defs.protocol.quantities import Bytes, Count, Milliseconds, byte_count, milliseconds
@@ -24,6 +25,7 @@ from sqai_defs.readers.source import SlotSource
 
 DEFAULT_BUDGET = Usage(requests=1_000_000, bytes=byte_count("100GB"), duration_ms=milliseconds("30d"))
 
+_NO_CAP = Usage(*[MAX_SAFE_INTEGER] * 5)
 _CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
 _CRON_WORDS = ("@hourly", "@daily", "@weekly", "@monthly")
 _CRON_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|sun|mon|tue|wed|thu|fri|sat"
@@ -149,6 +151,10 @@ class SlotDeclaration(SlotSource):
     """A cap on this slot's share of the execution's budget."""
     for_each: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Field(min_length=1)] | None = None
     """Makes one slot for each item, which the slot can use as {item}."""
+
+    @property
+    def cap(self) -> Usage:
+        return self.budget.usage(_NO_CAP) if self.budget else _NO_CAP
 
 
 class Recapture(Closed):

@@ -14,19 +14,16 @@ from sqai_defs.host.meter import AttemptMeter, cancellation, polls
 from sqai_defs.host.planning import AdmittedSlot
 from sqai_defs.host.records import Captured
 from sqai_defs.host.stored import StoredExecution
-from sqai_defs.protocol.cid import MAX_SAFE_INTEGER
 from sqai_defs.protocol.definition import permits
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.execution import Effect
 from sqai_defs.protocol.failures import TOLERABLE, FailureClass, SlotFailure
-from sqai_defs.protocol.usage import Usage
 
 LONGEST_WAIT_IN_A_LAUNCH = timedelta(seconds=60)
 LONGEST_RECORDED_WAIT = timedelta(days=7)
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 30
-_NO_CAP = Usage(*[MAX_SAFE_INTEGER] * 5)
 # These say nothing of the provider, so they leave an earlier outcome standing.
 _OUR_OWN = (
     FailureClass.CANCELLED,
@@ -91,7 +88,7 @@ class SlotDispatcher:
         self, dispatch: Dispatch, refusal: SlotFailure | None, *, may_retry: bool
     ) -> tuple[Effect, SlotFailure | None]:
         slot, grant = self._slot, dispatch.grant
-        cap = slot.rules.budget.usage(_NO_CAP) if slot.rules.budget else _NO_CAP
+        cap = slot.rules.cap
         meter = AttemptMeter(
             held=grant.held,
             extend=lambda need, spent: self._accounts.extend(grant, need, spent),

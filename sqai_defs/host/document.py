@@ -46,8 +46,8 @@ class _Node:
 
 
 class Document:
-    def __init__(self, path: Path, label: str) -> None:
-        self.label = label
+    def __init__(self, path: Path) -> None:
+        self.label = f"{path.parent.name}/{path.name}"
         try:
             with path.open("rb") as file:
                 self.content = file.read(MAX_BYTES + 1)
@@ -55,7 +55,7 @@ class Document:
                 raise self._refusal(1, f"The file is larger than {MAX_BYTES:,} bytes.")
             self.value = self._build(yaml.parse(self.content, yaml.CSafeLoader))
         except OSError as error:
-            raise UsageError("invalid_declaration", f"{label}: {error.strerror}.") from None
+            raise UsageError("invalid_declaration", f"{self.label}: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise self._refusal(line, f"This isn't YAML: {error.problem}. {self._yaml_hint(line)}") from None

@@ -9,15 +9,15 @@ from sqai_defs.host.base import Host
 from sqai_defs.host.clock import stamp
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.published import as_partition, incompatibility, publication_at
-from sqai_defs.host.records import Publication, Results, Seal, decode
+from sqai_defs.host.records import Publication, Results, decode
 from sqai_defs.host.reports import PartitionReport
 from sqai_defs.host.results import ResultProgram
+from sqai_defs.host.sealing import find_seal, sealed_execution
 from sqai_defs.host.status import reports, standings, with_declared_slots
-from sqai_defs.host.stored import StoredExecution, seal_at
+from sqai_defs.host.stored import StoredExecution
 from sqai_defs.protocol.cid import Json, cid
 from sqai_defs.protocol.dataset import Part, SlotCoverage
 from sqai_defs.protocol.errors import ProtocolError, SqaiError
-from sqai_defs.protocol.evidence import make_execution_evidence
 from sqai_defs.protocol.shapes import unsealed
 from sqai_defs.protocol.union import COVERAGE_SCHEMA, make_binding, make_start_request
 from sqai_defs.protocol.values import STRING, Schema, schema_from_wire
@@ -25,35 +25,6 @@ from sqai_defs.storage.errors import Damaged
 from sqai_defs.storage.ledger import PublicationRow, Record, SealRow, Tables
 
 _MOST_NAMED = 10
-
-
-def find_seal(tables: Tables, collection: str, evidence_cid: str, keys: Sequence[str] | None = None) -> SealRow:
-    """By an evidence CID, or by enough of its start to tell it from the others."""
-    prefix = "sha256:" + evidence_cid.removeprefix("sha256:")
-    found = {row.evidence_cid: row for row in tables.seals(collection, keys) if row.evidence_cid.startswith(prefix)}
-    if len(found) != 1 or len(prefix) < len("sha256:") + 8:
-        where = collection + (f" {keys[0]}" if keys and len(keys) == 1 else "")
-        raise SqaiError(
-            "unknown_evidence",
-            f"{evidence_cid!r:.80} doesn't name one sealed evidence of {where}. "
-            f"`sqai-defs history {collection}` lists them; give at least 8 digits.",
-        )
-    return next(iter(found.values()))
-
-
-def sealed_execution(host: Host, tables: Tables, row: SealRow) -> tuple[Seal, StoredExecution, Json]:
-    """The seal, its execution at the sealed revision, and its execution evidence, rebuilt and found to agree."""
-    seal = seal_at(host, row, tables.record(row.seal_cid))
-    executions = [each for each in tables.executions(row.collection, [row.partition_key]) if each[:3] == row[:3]]
-    if not executions:
-        raise Damaged(f"The execution {seal.execution_cid}", "is missing from the ledger")
-    stored = StoredExecution(host, tables, executions[0], upto=seal.revision)
-    if stored.state_cid != seal.state_cid:
-        raise Damaged(f"The seal {row.seal_cid}", "is not of a state in the ledger")
-    evidence = make_execution_evidence(stored.state.envelope(), stored.definition)
-    if evidence["execution_evidence_cid"] != seal.execution_evidence_cid:
-        raise Damaged(f"The seal {row.seal_cid}", "doesn't match the evidence of its state")
-    return seal, stored, evidence
 
 
 def integrate(

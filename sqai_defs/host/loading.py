@@ -1,9 +1,10 @@
 """From a file in `sources/` to a `Collection`, with every problem pointing at its line."""
 
+import difflib
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
@@ -35,13 +36,21 @@ _NAME_RULE = "letters, digits and _, not starting with a digit"
 _STATIC_KEY = re.compile(r"(?!.*\.\.)[^\x00-\x1f|,\[\]]+")
 
 
-def load_policy(path: Path, label: str) -> Policy:
-    document = Document(path, label)
-    return document.validated(Policy, document.value)
+def load_policy(path: Path, collections: Sequence[str]) -> Policy:
+    document = Document(path)
+    policy = document.validated(Policy, document.value)
+    # A source that isn't listed shows everything, so a misspelt name would quietly lift its limits.
+    folded = {name.lower(): name for name in collections}
+    for key, limits in (("allowed_fields", policy.allowed_fields), ("allowed_slots", policy.allowed_slots)):
+        for name in limits.keys() - {*collections, *(policy.allowed_sources or ())}:
+            for near in difflib.get_close_matches(name.lower(), folded, 1, 0.75):
+                hint = f"Did you mean {folded[near]!r}? If it is a connected table, list it in `allowed_sources` too."
+                raise document.error([((key, name), f"There is no such collection. {hint}")])
+    return policy
 
 
 def load_collection(path: Path, *, needs_schema: bool = True) -> Collection:
-    document = Document(path, f"{path.parent.name}/{path.name}")
+    document = Document(path)
     if not re.fullmatch(SLOT_NAME, path.stem) or path.stem.lower() in _RESERVED_NAMES:
         reserved = ", ".join(_RESERVED_NAMES)
         raise document.error([((), f"Rename the file: a collection's name has {_NAME_RULE}, and isn't {reserved}.")])
@@ -182,7 +191,8 @@ def _slots(declaration: Declaration, partitions: Partitions, document: Document)
             active = _active(declared.active or Active(), partitions)
         except ValueError as error:
             raise document.error([(("slots", written, "active"), f"{error}.")]) from None
-        for item in declared.for_each or [None]:
+        items: Sequence[str | None] = (None,) if declared.for_each is None else declared.for_each
+        for item in items:
             name = written if item is None else f"{written}_{_legal(item)}"
             if name in slots:
                 raise document.error([(("slots", written), f"Two slots would be named {name}.")])

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-import duckdb
 import pyarrow as pa
 
+from sqai_defs.host.duck import connect
 from sqai_defs.protocol.dataset import PARTITION_KEY, DatasetPartition, Shape, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.storage.store import RowStore
@@ -64,6 +64,8 @@ class Observations:
         """The same rows as a stream, in the order of partitions, then slots, then each slot's own."""
         files = [part.file for partition in self.partitions for part in partition.parts]
         paths = dict(zip(files, self._store.locate(files), strict=True))
-        connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-        connection.execute("set TimeZone = 'UTC'")
-        return connection.execute(observations_sql(self.shape, self.partitions, paths)).to_arrow_reader()
+        return (
+            connect(self._store.objects.root)
+            .execute(observations_sql(self.shape, self.partitions, paths))
+            .to_arrow_reader()
+        )

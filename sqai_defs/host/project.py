@@ -8,13 +8,19 @@ from typing import TYPE_CHECKING
 from sqai_defs.host.base import Host
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.reports import Failed, PartitionReport, Problem, Report
+from sqai_defs.host.sealing import find_seal
 from sqai_defs.host.status import reports, standings
 from sqai_defs.protocol.errors import SqaiError, UsageError
 
 if TYPE_CHECKING:
+    from sqai_defs.host.checking import CheckReport
+    from sqai_defs.host.collecting import Collected
+    from sqai_defs.host.diffing import Diff
+    from sqai_defs.host.history import History
     from sqai_defs.host.launching import LaunchOptions
     from sqai_defs.host.observations import Observations
     from sqai_defs.host.published import PublishedCollections
+    from sqai_defs.readers.peeking import Peek
 
 Selection = str | Sequence[str] | None
 """`KEY`, `FIRST..LAST`, or several of those."""
@@ -67,7 +73,7 @@ class Project(Host):
         pending: bool = False,
     ) -> Report:
         """Publish sealed evidence as observations. `pending` takes all that is sealed and unpublished."""
-        from sqai_defs.host.integration import find_seal, integrate
+        from sqai_defs.host.integration import integrate
 
         declared = self.collection(collection)
         if evidence is None:
@@ -75,8 +81,7 @@ class Project(Host):
         elif pending or (partition is not None and len(self.select(declared, partition)) > 1):
             raise UsageError("invalid_call", "Evidence is of one partition, so it can't go with a range or pending.")
         elif partition is None:
-            with self.ledger.reading() as tables:
-                keys = self.select(declared, find_seal(tables, collection, evidence).partition_key)
+            keys = self._partition_of(declared, evidence)
         else:
             keys = self.select(declared, partition)
         return self._each(
@@ -105,6 +110,52 @@ class Project(Host):
             keys = self.known_keys(declared) if partition is None else self.select(declared, partition)
             found += reports(self, declared, standings(self, declared.name, keys))
         return Report(partitions=found)
+
+    def check(self, collection: str | None = None) -> "CheckReport":
+        """Admit the policy, the declarations and their slots, without reading any provider."""
+        from sqai_defs.host.checking import check
+
+        return check(self, [collection] if collection else self.collection_names())
+
+    def peek(self, collection: str, slot: str, partition: str | None = None, *, limit: int = 10) -> "Peek":
+        """Read one slot and record nothing. By default, for the last window that has ended."""
+        from sqai_defs.host.peeking import peek
+
+        return peek(self, collection, slot, partition, limit)
+
+    def history(self, collection: str, partition: Selection = None) -> "History":
+        """Every execution, attempt, seal and integration."""
+        from sqai_defs.host.history import history
+
+        declared = self.collection(collection)
+        return history(self, collection, None if partition is None else self.select(declared, partition))
+
+    def diff(
+        self,
+        collection: str,
+        partition: Selection = None,
+        *,
+        before: str | None = None,
+        after: str | None = None,
+        limit: int = 10,
+    ) -> "Diff":
+        """What integrating would change. `before` and `after` name other evidence than the published and the newest."""
+        from sqai_defs.host.diffing import Diff, diff
+
+        declared = self.collection(collection)
+        if partition is None and (named := before or after):
+            keys = self._partition_of(declared, named)
+        elif partition is None and declared.partitions.kind != "none":
+            keys = self._where(declared, None, "sealed")
+        else:
+            keys = self.select(declared, partition)
+        return Diff(partitions=[diff(self, collection, key, before, after, limit) for key in keys])
+
+    def gc(self, *, retention: str | None = None, dry_run: bool = False) -> "Collected":
+        """Remove files that nothing refers to and, with a retention such as `90d`, rows superseded before then."""
+        from sqai_defs.host.collecting import collect
+
+        return collect(self, retention, dry_run=dry_run)
 
     def observations(self, collection: str, partition: Selection = None) -> "Observations":
         """The published rows, with their coverage. By default, of every expected partition."""
@@ -150,6 +201,10 @@ class Project(Host):
             if others
             else expected
         )
+
+    def _partition_of(self, collection: Collection, evidence: str) -> list[str]:
+        with self.ledger.reading() as tables:
+            return self.select(collection, find_seal(tables, collection.name, evidence).partition_key)
 
     def _where(self, collection: Collection, partition: Selection, *statuses: str) -> list[str]:
         keys = self.known_keys(collection) if partition is None else self.select(collection, partition)

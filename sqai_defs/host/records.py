@@ -187,3 +187,11 @@ class Publication(Envelope, frozen=True, tag="sqai-publication/1"):
 
 class Results(Envelope, frozen=True, tag="sqai-integration-results/1"):
     answers: dict[str, Any]
+
+
+class Removal(Envelope, frozen=True, tag="sqai-removal/1"):
+    """Signed. Superseded files that `gc` removed under a retention, so that their absence isn't taken for damage."""
+
+    files: list[str]
+    older_than: str
+    removed_at: str

@@ -11,6 +11,7 @@ from pathlib import Path
 import duckdb
 
 from sqai_defs.host.base import Host
+from sqai_defs.host.duck import connect
 from sqai_defs.host.status import standings
 from sqai_defs.host.views import PRIVATE, TABLES, private, status_statement, view_statements
 from sqai_defs.protocol.cid import cid
@@ -56,7 +57,7 @@ def refresh_warehouse(host: Host, names: Iterable[str] | None = None) -> Path:
         try:
             if target.exists():
                 shutil.copyfile(target, draft)
-            with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as connection:
+            with connect(host.state_folder) as connection:
                 changed = _update(host, connection, draft, names)
             if changed:
                 durable.replace(draft, target)

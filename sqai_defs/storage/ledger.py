@@ -49,6 +49,7 @@ TABLES = {
         " publication_cid text",
         "collection, sequence",
     ),
+    "removals": ("removal_cid text", "removal_cid"),
     "waits": ("provider text, since_ms bigint, until_ms bigint", "provider"),
 }
 _INDEXES = {
@@ -236,6 +237,12 @@ class Tables:
 
     def seal_count(self, collection: str) -> int:
         return int(self._all("select count(*) from seals where collection = ?", collection)[0][0])
+
+    def add_removal(self, removal_cid: str) -> None:
+        self.connection.execute("insert into removals values (?) on conflict do nothing", [removal_cid])
+
+    def removals(self) -> list[str]:
+        return [cid for (cid,) in self._all("select removal_cid from removals")]
 
     def put_wait(self, provider: str, since_ms: int, until_ms: int) -> None:
         self.connection.execute(

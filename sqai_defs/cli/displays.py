@@ -1,0 +1,239 @@
+"""Reports, as people read them."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sqai_defs.cli.terminal import counted, flag, painted, plain, say, short, size, table
+
+if TYPE_CHECKING:
+    from sqai_defs.host.checking import CheckReport
+    from sqai_defs.host.collecting import Collected
+    from sqai_defs.host.diffing import Diff, PartitionDiff, RowChange
+    from sqai_defs.host.history import History
+    from sqai_defs.host.reports import PartitionReport, Report
+    from sqai_defs.protocol.dataset import SlotCoverage
+
+_MOST_LINES = 30
+_SLOT_MARKS = {"complete": "█", "partial": "▒", "unavailable": "·", "failed": "x", "excluded": "-", "not_captured": "?"}
+_STATUS_MARKS = {"integrated": "I", "sealed": "S", "running": "R", "failed": "F", "blocked": "B", "missing": "?"}
+
+
+def launched(report: "Report") -> None:
+    if len(report.partitions) == 1:
+        _partition(report.partitions[0])
+    elif report.partitions:
+        rows = [(each.partition, each.status, f"{each.rows:,}", _coverage_line(each)) for each in report.partitions]
+        table(("partition", "status", "rows", "coverage"), rows)
+        for each in report.partitions:
+            for note in each.notes:
+                say(f"{each.partition}: {note}")
+        _problems(report.partitions)
+    for note in report.notes:
+        say(note)
+    if report.error:
+        flag("error", report.error.message, report.error.code)
+    _next_steps(report.partitions)
+
+
+def status(report: "Report") -> None:
+    if not report.partitions:
+        say("No partition is expected yet.")
+    for name, group in groupby(report.partitions, key=lambda each: each.collection):
+        partitions = list(group)
+        if len(partitions) == 1:
+            _partition(partitions[0], as_error=False)
+        else:
+            tally = Counter(each.status for each in partitions)
+            say(f"{name}: {', '.join(f'{count} {word}' for word, count in tally.most_common())}", bold=True)
+            _grid(partitions)
+            _gaps(partitions)
+            _problems(partitions, as_error=False)
+        _next_steps(partitions)
+
+
+def _word(slot: "SlotCoverage") -> str:
+    return slot.observation_completeness or slot.status
+
+
+def _coverage_line(report: "PartitionReport") -> str:
+    gaps = [f"{slot.source} {_word(slot)}" for slot in report.coverage if not slot.complete]
+    line = f"{len(report.coverage) - len(gaps)} of {counted(len(report.coverage), 'slot')} complete"
+    return f"{line}: {', '.join(gaps[:4])}{', …' * (len(gaps) > 4)}" if gaps and report.execution_cid else line
+
+
+def _why(report: "PartitionReport", slot: "SlotCoverage") -> str:
+    return ": ".join(filter(None, (slot.reason, report.details.get(slot.source))))
+
+
+def _partition(report: "PartitionReport", *, as_error: bool = True) -> None:
+    click.echo(f"{click.style(plain(f'{report.collection} {report.partition}'), bold=True)}: {painted(report.status)}")
+    if report.execution_cid:
+        say(f"  {counted(report.rows, 'row')}, {_coverage_line(report).partition(':')[0]}")
+        shown = [slot for slot in report.coverage if len(report.coverage) <= _MOST_LINES or not slot.complete]
+        rows = [(s.source, _word(s), None if s.rows is None else f"{s.rows:,}", _why(report, s)) for s in shown]
+        if rows:
+            table(("slot", "coverage", "rows", "why" * any(row[-1] for row in rows)), rows[: 3 * _MOST_LINES])
+        if len(rows) > 3 * _MOST_LINES:
+            say(f"  … and {len(rows) - 3 * _MOST_LINES:,} more. --json lists them all.")
+        used = report.usage
+        metered = [counted(used.tokens, "token"), counted(used.cost_units, "cost unit")] * bool(used.tokens)
+        spent = [counted(used.requests, "request"), size(used.bytes), f"{used.duration_ms / 1000:.1f} s", *metered]
+        cids = [
+            f"{name} {short(cid)}"
+            for name, cid in (("evidence", report.evidence_cid), ("binding", report.binding_cid))
+            if cid
+        ]
+        say("  " + "; ".join([f"used {', '.join(spent)}", *cids]))
+    for name, result in report.results.items():
+        say(f"  result {name}", bold=True)
+        answer(result, with_coverage=False)
+    for note in report.notes:
+        say(note)
+    if report.error:
+        flag("error" if as_error else report.status, report.error.message, report.error.code)
+
+
+def _grid(partitions: Sequence["PartitionReport"]) -> None:
+    """A line for each slot and a column for each partition, in as many bands as the terminal needs."""
+    words = [{slot.source: _word(slot) for slot in each.coverage} if each.execution_cid else {} for each in partitions]
+    slots = sorted({name for column in words for name in column})
+    healthy = {name for name in slots if all(column.get(name, "complete") == "complete" for column in words)}
+    shown = [name for name in slots if len(slots) <= _MOST_LINES or name not in healthy]
+    margin = max(map(len, [*shown, "status"])) + 4
+    span = max(20, shutil.get_terminal_size((120, 24)).columns - margin - 1)
+    marks = {word: painted(mark, word) for word, mark in (_SLOT_MARKS | _STATUS_MARKS | {"failed": "x"}).items()}
+    for start in range(0, len(partitions), span):
+        band = partitions[start : start + span]
+        lines = [" " * margin + plain(f"{band[0].partition} … {band[-1].partition}")]
+        lines.append("  status".ljust(margin) + "".join(painted(_STATUS_MARKS[p.status], p.status) for p in band))
+        for name in shown if any(words[start : start + span]) else ():
+            cells = (marks.get(column.get(name, ""), " ") for column in words[start : start + span])
+            lines.append(f"  {name}".ljust(margin) + "".join(cells).rstrip())
+        click.echo("\n".join(lines))
+    if len(shown) < len(slots):
+        say(f"  Not shown: {counted(len(slots) - len(shown), 'slot')} with no gap.")
+    used = {word for column in words for word in column.values()}
+    legend = [f"{mark} {word}" for word, mark in _STATUS_MARKS.items() if any(p.status == word for p in partitions)]
+    legend += [f"{mark} {word.replace('_', ' ')}" for word, mark in _SLOT_MARKS.items() if word in used]
+    click.secho("  " + "  ".join(legend), dim=True)
+
+
+def _gaps(partitions: Sequence["PartitionReport"]) -> None:
+    gaps = [
+        (each.partition, slot.source, _word(slot), _why(each, slot))
+        for each in partitions
+        for slot in each.coverage
+        if each.execution_cid and not slot.complete
+    ]
+    if gaps:
+        say()
+        table(("partition", "slot", "coverage", "why"), gaps[-_MOST_LINES:])
+    if len(gaps) > _MOST_LINES:
+        say(f"  … and {len(gaps) - _MOST_LINES:,} earlier gaps. Narrow the range with -p.")
+
+
+def _problems(partitions: Sequence["PartitionReport"], *, as_error: bool = True) -> None:
+    failed = [(each, each.error) for each in partitions if each.error]
+    for each, error in failed[:_MOST_LINES]:
+        flag("error" if as_error else each.status, f"{each.partition}: {error.message}", error.code)
+    if len(failed) > _MOST_LINES:
+        say(f"… and {len(failed) - _MOST_LINES:,} more. --json lists them all.")
+
+
+def _next_steps(partitions: Sequence["PartitionReport"]) -> None:
+    if sealed := [each for each in partitions if each.status == "sealed" and not each.error]:
+        which = "--pending" if len(sealed) > 1 else f"-p {sealed[0].partition}" * (sealed[0].partition != "all")
+        say(f"To publish: sqai-defs integrate {sealed[0].collection} {which}".rstrip())
+    if missing := [each for each in partitions if each.status == "missing" and not each.error]:
+        say(f"To capture what is missing: sqai-defs capture {missing[0].collection} --missing")
+
+
+def history(report: "History") -> None:
+    if not report.partitions:
+        say("Nothing has been captured.")
+    for each in report.partitions:
+        say(each.partition, bold=True)
+        rows = [(e.at, e.execution, e.event, e.slot, short(e.cid), e.summary) for e in each.events]
+        table(("at", "execution", "event", "slot", "cid", ""), rows)
+
+
+def diff(report: "Diff") -> None:
+    if not report.partitions:
+        say("No partition has evidence that isn't published.")
+    for each in report.partitions:
+        evidence = f"{short(each.before_evidence_cid) or 'nothing published'} to {short(each.after_evidence_cid)}"
+        say(
+            f"{each.partition}: {each.added:,} added, {each.removed:,} removed, {each.changed:,} changed ({evidence})",
+            bold=True,
+        )
+        for name, (before, after) in each.fields.items():
+            say(f"  field {name}: {before or 'absent'} to {after or 'absent'}")
+        differing = [s for s in each.slots if s.before != s.after or s.added or s.removed or s.changed]
+        if differing:
+            rows = [(s.source, s.before, s.after, s.added, s.removed, s.changed, s.unchanged) for s in differing]
+            table(("slot", "before", "after", "added", "removed", "changed", "same"), rows)
+        if examples := [(s.source, row.change, _row(each, row)) for s in differing for row in s.examples]:
+            say()
+            table(("slot", "change", "row"), examples[: 3 * _MOST_LINES])
+
+
+def _row(partition: "PartitionDiff", row: "RowChange") -> str:
+    def text(value: object) -> str:
+        return "null" if value is None else f"{value!s:.60}"
+
+    values = row.after or row.before or {}
+    names = [*partition.identity, *(name for name in values if name not in partition.identity)]
+    if row.before is None or row.after is None:
+        return " ".join(f"{name}={text(values[name])}" for name in names[:12])
+    changes = [
+        f"{name}: {text(row.before[name])} → {text(values[name])}" for name in names if row.before[name] != values[name]
+    ]
+    return " ".join(f"{name}={text(values[name])}" for name in partition.identity) + "  " + ", ".join(changes)
+
+
+def collected(report: "Collected") -> None:
+    say(f"{'Would remove' if report.dry_run else 'Removed'} {counted(report.files, 'file')}, {size(report.bytes)}.")
+
+
+def checked(report: "CheckReport") -> None:
+    if not report.collections:
+        say("There is no collection in sources/ yet.")
+    for each in report.collections:
+        if not each.problems:
+            counts = (counted(each.slots, "slot"), counted(each.fields, "field"), counted(each.partitions, "partition"))
+            flag("ok", f"{each.collection}: {', '.join(counts)}")
+        for problem in each.problems:
+            flag("error", problem.message, problem.code)
+        for warning in each.warnings:
+            flag("warning", f"{each.collection}: {warning}")
+
+
+def answer(reply: dict[str, Any], *, with_coverage: bool = True) -> None:
+    """An engine's answer that is `ok`."""
+    if "rows" in reply:
+        table(reply["columns"], [["null" if cell is None else cell for cell in row] for row in reply["rows"]])
+    elif isinstance(reply["value"], dict):
+        table(("name", "value"), list(reply["value"].items()))
+    else:
+        say(f"  {reply['value']}")
+    if reply["truncated"]:
+        say(f"  Cut short: there are {reply['total_rows']:,} in all, kept as {reply['result_id']}.")
+    if not with_coverage:
+        return
+    coverage = reply["coverage"]
+    if coverage["complete"]:
+        flag("complete", f"{coverage['available']:,} of {coverage['expected']:,} slots")
+    else:
+        flag("partial", f"{coverage['available']:,} of {coverage['expected']:,} slots available, with these gaps:")
+        gaps = [(gap["partition_key"], gap["source"], gap["status"], gap["reason"]) for gap in coverage["gaps"]]
+        table(("partition", "slot", "gap", "reason"), gaps[:_MOST_LINES])
+        if (more := coverage["total_gaps"] - len(gaps[:_MOST_LINES])) > 0:
+            say(f"  … and {more:,} more.")
+    if coverage["stale_partitions"]:
+        flag("warning", f"newer evidence awaits integration in {', '.join(coverage['stale_partitions'][:10])}")
+    click.secho(f"computation {reply['computation_hash']}", dim=True)

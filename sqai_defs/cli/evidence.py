@@ -1,0 +1,5 @@
+"""The commands for checking and handing over evidence."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,82 @@
+"""The commands that go through the engine."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from sqai_defs.cli import displays
+from sqai_defs.cli.options import FAILED, common, project_directory, project_option, wants_json
+from sqai_defs.cli.terminal import flag, say
+from sqai_defs.protocol.errors import UsageError
+
+if TYPE_CHECKING:
+    from sqai_defs.engine.answers import Reply
+    from sqai_defs.engine.engine import Engine
+    from sqai_defs.protocol.policy import Policy
+
+_MOST_BYTES = 64_000_000
+
+
+def _engine(policy: "Policy | None" = None) -> "Engine":
+    """Outside a project there are no collections, but computations still run."""
+    from sqai_defs.host.querying import create_sqai
+
+    directory = project_directory() or os.environ.get("SQAI_PROJECT") or ("." if Path("sources").is_dir() else None)
+    return create_sqai(project=directory, policy=policy)
+
+
+def _request(spec: str) -> str | bytes:
+    if spec.lstrip().startswith(("{", "[")):
+        return spec
+    try:
+        with click.open_file(spec, "rb") as file:
+            return bytes(file.read(_MOST_BYTES))
+    except OSError as error:
+        raise UsageError("invalid_call", f"SPEC is JSON text, a file or -. {spec!r:.80}: {error.strerror}.") from None
+
+
+def _print(reply: "Reply") -> int:
+    members = reply.model_dump(mode="json")
+    if wants_json() or not sys.stdout.isatty():
+        click.echo(reply.model_dump_json())
+    elif members["status"] != "ok":
+        flag("error", members["message"], members["code"])
+    elif "computation_hash" in members:
+        displays.answer(members)
+    else:
+        say(reply.model_dump_json(indent=2))
+    return 0 if members["status"] == "ok" else FAILED
+
+
+@click.command()
+@click.argument("spec")
+@common
+def ask(spec: str) -> int:
+    """Answer a request: JSON text, a file, or - for standard input."""
+    return _print(_engine().ask(_request(spec)))
+
+
+@click.command()
+@click.argument("spec")
+@common
+def explain(spec: str) -> int:
+    """Check and plan a request as ask would, and stop before running it."""
+    return _print(_engine().explain(_request(spec)))
+
+
+@click.command()
+@project_option
+@click.option("--policy", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Narrows the project's.")
+def mcp(policy: Path | None) -> None:
+    """Serve the agent tools over MCP, on standard input and output."""
+    from sqai_defs.agent.mcp import serve
+    from sqai_defs.host.loading import load_policy
+
+    sources = [source.name for source in _engine().list_sources()] if policy else []
+    serve(_engine(load_policy(policy, sources) if policy else None))
+
+
+COMMANDS = (ask, explain, mcp)

@@ -1,0 +1,101 @@
+"""`check`: everything that can be known to be wrong without calling a provider."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import Field
+
+from sqai_defs.host.base import Host
+from sqai_defs.host.collection import Collection
+from sqai_defs.host.planning import Planner
+from sqai_defs.host.published import current_publications, incompatibility
+from sqai_defs.host.reports import Problem, Reported
+from sqai_defs.host.results import ResultProgram
+from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
+from sqai_defs.protocol.errors import SqaiError, did_you_mean
+from sqai_defs.protocol.policy import Policy
+from sqai_defs.readers.admission import UNSET_VARIABLE
+
+
+class Checked(Reported):
+    collection: str
+    slots: int = 0
+    fields: int = 0
+    partitions: int = 0
+    """Expected by now."""
+    problems: list[Problem] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    """Things to see to that aren't faults of the declaration."""
+
+
+class CheckReport(Reported):
+    collections: list[Checked]
+    error: Problem | None
+    """The first problem."""
+
+
+def check(host: Host, names: Sequence[str]) -> CheckReport:
+    policy = host.policy
+    checked = [_check(host, policy, name) for name in names]
+    return CheckReport(collections=checked, error=next((each.problems[0] for each in checked if each.problems), None))
+
+
+def _check(host: Host, policy: Policy, name: str) -> Checked:
+    checked = Checked(collection=name)
+    try:
+        collection = host.collection(name)
+    except SqaiError as error:
+        checked.problems.append(Problem.of(error))
+        return checked
+    checked.slots, checked.fields = len(collection.slots), len(collection.declaration.schema_)
+    checked.partitions = len(collection.expected_keys(host.clock.now()))
+    key = collection.partitions.key(0)
+    planner, seen = Planner(host, collection, key), set()
+    for slot in collection.slots.values():
+        try:
+            planner.declared(slot.name)
+        except SqaiError as error:
+            # A machine that only checks declarations need not hold their secrets.
+            if error.code == UNSET_VARIABLE:
+                checked.warnings += [] if id(slot.declared) in seen else [error.message]
+            elif id(slot.declared) not in seen:
+                checked.problems.append(Problem.of(error))
+            seen.add(id(slot.declared))
+    if policy.allows_source(name):
+        try:
+            ResultProgram(host, collection, policy, [_without_rows(collection, key)])
+        except SqaiError as error:
+            checked.problems.append(Problem.of(error))
+    else:
+        checked.warnings.append("The policy doesn't allow this source, so it can be captured but not integrated.")
+    checked.warnings += [*_unknown_in_policy(collection, policy), *_stranded(host, collection)]
+    return checked
+
+
+def _without_rows(collection: Collection, key: str) -> DatasetPartition:
+    coverage = [SlotCoverage(name, "available", None, "complete", 0) for name in collection.slots]
+    window = collection.partitions.window(key)
+    return DatasetPartition(key, coverage, window, binding_cid=collection.digest, schema=collection.schema)
+
+
+def _unknown_in_policy(collection: Collection, policy: Policy) -> Iterator[str]:
+    for kind, listed, known in (
+        ("field", policy.allowed_fields, collection.shape.observations),
+        ("slot", policy.allowed_slots, collection.slots),
+    ):
+        for name in listed.get(collection.name, ()):
+            if name not in known:
+                yield f"The policy allows a {kind} {name!r} that isn't declared.{did_you_mean(name, known)}"
+
+
+def _stranded(host: Host, collection: Collection) -> Iterator[str]:
+    with host.ledger.reading() as tables:
+        published = current_publications(host, tables, collection.name)
+    by_reason: dict[str, list[str]] = {}
+    for key, (publication, schema) in sorted(published.items()):
+        if collection.partitions.position(key) is None:
+            by_reason.setdefault("it is no longer a declared partition", []).append(key)
+        elif reason := incompatibility(collection, key, schema, publication.window):
+            by_reason.setdefault(f"{reason}. Capture and integrate it again", []).append(key)
+    for reason, keys in by_reason.items():
+        others = f" (and {len(keys) - 1} more, up to {keys[-1]})" * (len(keys) > 1)
+        yield f"The published partition {keys[0]}{others} can't be read: {reason}."
