@@ -1,0 +1,153 @@
+"""Reads a computation's bindings into the columns that its function runs on, once for each group."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sqai_defs.engine import limits
+from sqai_defs.engine.answers import Bound
+from sqai_defs.engine.bindings import ComputationPlan, Feed, is_aligned
+from sqai_defs.engine.errors import RequestError, too_large
+from sqai_defs.engine.querying import Querying, json_rows
+from sqai_defs.engine.selection import Selection
+from sqai_defs.engine.series import filled, skipped_after
+from sqai_defs.protocol.dataset import PARTITION_KEY
+
+GroupKey = tuple[Any, ...]
+Columns = dict[str, pa.ChunkedArray | pa.Table]
+
+
+@dataclass(frozen=True)
+class _Series:
+    values: pa.Table
+    axis: pa.ChunkedArray | None
+    """What the rows are keyed or ordered by, unless some were filled in."""
+    dropped: int
+    missing: int
+
+
+def read_feeds(
+    plan: ComputationPlan, selections: Sequence[Selection], querying: Querying
+) -> tuple[list[tuple[list[Any], Columns]], list[Bound]]:
+    """Each group's key, as an answer spells it, with its columns by parameter; and a report on each binding."""
+    tables = [
+        querying.table(feed.plan, selection, _names(feed), [key.name for key in feed.groups])
+        for feed, selection in zip(plan.feeds, selections, strict=True)
+    ]
+    grouped = [dict(_split(table, feed)) for table, feed in zip(tables, plan.feeds, strict=True)]
+    keys = sorted({key for groups in grouped for key in groups}, key=lambda key: [(k is None, k) for k in key])
+    spelt = json_rows(list(zip(*keys, strict=True)), plan.groups) if plan.groups else [[]]
+
+    runs: list[tuple[list[Any], Columns]] = []
+    seen: list[list[_Series]] = []
+    for key, label in zip(keys, spelt, strict=True):
+        series = [
+            _series(groups.get(key, table.slice(0, 0)), feed, selection, plan, label)
+            for groups, table, feed, selection in zip(grouped, tables, plan.feeds, selections, strict=True)
+        ]
+        _check_pairing(plan, series)
+        columns = {
+            parameter: one.values.select(names)
+            if plan.call.capability.parameter(parameter).binds == "columns"
+            else one.values[names[0]]
+            for feed, one in zip(plan.feeds, series, strict=True)
+            for parameter, names in feed.parameters.items()
+        }
+        runs.append((label, columns))
+        seen.append(series)
+    return runs, [_report(feed, [series[place] for series in seen]) for place, feed in enumerate(plan.feeds)]
+
+
+def _report(feed: Feed, groups: Sequence[_Series]) -> Bound:
+    return Bound(
+        parameters=list(feed.parameters),
+        rows=sum(series.values.num_rows for series in groups),
+        dropped_rows=sum(series.dropped for series in groups),
+        missing_periods=sum(series.missing for series in groups),
+        filled=feed.fill is not None,
+    )
+
+
+def _axis_name(feed: Feed) -> str | None:
+    ordering = feed.query.ordering
+    return ordering[0][0] if ordering and feed.column(ordering[0][0]).aggregation is None else None
+
+
+def _names(feed: Feed) -> list[str]:
+    names = [*(key.name for key in feed.groups), *feed.bound_names, _axis_name(feed)]
+    return [name for name in dict.fromkeys(names) if name is not None]
+
+
+def _split(table: pa.Table, feed: Feed) -> Iterator[tuple[GroupKey, pa.Table]]:
+    """The table is sorted by group, so each group is a run of rows."""
+    if not feed.groups:
+        yield (), table
+        return
+    if not table.num_rows:
+        return
+    keys = [table[key.name].combine_chunks() for key in feed.groups]
+    keys = [key.cast(pa.int64()) if pa.types.is_timestamp(key.type) else key for key in keys]
+    ends = np.unique(np.concatenate([[0], *(np.from_dlpack(pc.run_end_encode(key).run_ends) for key in keys)]))
+    if len(ends) - 1 > limits.GROUPS:
+        raise too_large(f"A computation runs for at most {limits.GROUPS:,} groups. Filter its bindings.")
+    for start, end in pairwise(ends.tolist()):
+        yield tuple(key[start].as_py() for key in keys), table.slice(start, end - start)
+
+
+def _series(table: pa.Table, feed: Feed, selection: Selection, plan: ComputationPlan, group: list[Any]) -> _Series:
+    capability = plan.call.capability
+    axis_name = _axis_name(feed)
+    # A function that is given the dates themselves, as xnpv is, needs no row for every period.
+    given_times = any(feed.column(name).contract.type in ("date", "timestamp") for name in feed.bound_names)
+    positional = capability.ordered and not given_times
+    dropped = missing = 0
+    skipped = None
+    if axis_name is not None and (positional or feed.fill is not None):
+        if dropped := table[axis_name].null_count:
+            table = table.filter(table[axis_name].is_valid())
+        by_partition = feed.query.source.kind != "table" and feed.column(axis_name).field == PARTITION_KEY
+        keys = [partition.key for partition, _ in selection.chosen if by_partition and partition.window]
+        skipped = skipped_after(table[axis_name], feed.column(axis_name), keys)
+        missing = 0 if skipped is None else int(skipped.sum())
+
+    axis = None if axis_name is None else table[axis_name]
+    values = table.select(feed.bound_names)
+    if feed.fill is not None:
+        values, axis = filled(values, skipped, feed.fill), None if missing else axis
+    strict = [n for p, names in feed.parameters.items() if not capability.parameter(p).keeps_nulls for n in names]
+    if present := [values[name].is_valid() for name in strict if values[name].null_count]:
+        whole, before = reduce(pc.and_, present), values.num_rows
+        values, axis = values.filter(whole), None if axis is None else axis.filter(whole)
+        dropped += before - values.num_rows
+
+    unfilled = missing if feed.fill is None else 0
+    if positional and (unfilled or dropped) and not plan.allow_gaps:
+        raise RequestError(
+            "series_has_holes",
+            f"{capability.name} counts on one row for each period, but `{next(iter(feed.parameters))}`"
+            f"{f' of the group {group}' if group else ''} skips {unfilled:,} periods and has {dropped:,} null rows. "
+            'Give the binding a `fill` (a number, or "previous"), or set `allow_gaps` to leave them out.',
+        )
+    return _Series(values, axis, dropped, missing)
+
+
+def _check_pairing(plan: ComputationPlan, series: Sequence[_Series]) -> None:
+    """Bindings from different rows pair up by position, which is only right while nothing has shifted them."""
+    paired = [one for one, feed in zip(series, plan.feeds, strict=True) if is_aligned(feed, plan.call.capability)]
+    for first, second in pairwise(paired):
+        if first.axis is not None and second.axis is not None and first.axis.type == second.axis.type:
+            shifted = not first.axis.equals(second.axis)
+        else:
+            shifted = bool(first.dropped or second.dropped)
+        if shifted:
+            raise RequestError(
+                "misaligned_bindings",
+                f"{plan.call.capability.name} pairs rows, but these bindings have different keys or nulls. "
+                "Bind them together with `parameters` and `fields`, or filter them to the same rows.",
+            )
