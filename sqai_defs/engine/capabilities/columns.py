@@ -85,7 +85,7 @@ def _from_field(column: Column, name: str, field: Any) -> Any:
             require(((numbers == 0) | (numbers == 1)).all(), f"`{name}` must hold only true and false, or 1 and 0.")
             return numbers == 1
         case "date":
-            return _numpy(field).astype("datetime64[D]")
+            return _floats(field.cast(arrow.date32(), safe=False).cast(arrow.int32())).astype("datetime64[D]")
         case "text":
             return field.to_pylist()
     distinct = compute.unique(field).drop_null().sort()
@@ -104,12 +104,17 @@ def _floats(field: Any) -> Array:
     if arrow.types.is_decimal(field.type):
         # Arrow's own cast can miss the nearest float, and then a decimal column would differ from its literals.
         field = field.cast(arrow.string())
-    return _numpy(field.cast(arrow.float64(), safe=False))
+    field = field.cast(arrow.float64(), safe=False)
+    if not field.null_count:
+        return _numpy(field)
+    values = np.full(len(field), np.nan)
+    values[_numpy(field.is_valid().cast(arrow.uint8())) == 1] = _floats(field.drop_null())
+    return values
 
 
 def _numpy(field: Any) -> Array:
-    values: Array = field.to_numpy(zero_copy_only=False)
-    return values
+    # Arrow's `to_numpy` imports pandas when it is installed, which costs a third of a second.
+    return np.concatenate([np.empty(0), *(np.from_dlpack(chunk) for chunk in field.chunks if len(chunk))])
 
 
 def _bounded(column: Column, name: str, numbers: Array) -> Array:

@@ -1,0 +1,364 @@
+"""Common probability distributions. Each row of one table becomes a density, a cdf, a quantile and often a fit."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from sqai_defs.engine.capabilities.arithmetic import average, ratio, total, varying
+from sqai_defs.engine.capabilities.catalogue import stats
+from sqai_defs.engine.capabilities.declare import pinned
+from sqai_defs.engine.capabilities.examples import SCORES, SPIKED
+from sqai_defs.engine.capabilities.kinds import (
+    Array,
+    Column,
+    Level,
+    NonNegatives,
+    Numbers,
+    Positive,
+    Positives,
+    Probability,
+    Smoothing,
+)
+from sqai_defs.engine.capabilities.libraries import scipy
+from sqai_defs.engine.capabilities.refusals import require, require_defined, undefined
+
+Whole = Annotated[int, Meta(ge=0, le=10**9)]
+Items = Annotated[int, Meta(ge=1, le=10**6)]
+Shape = Annotated[float, Meta(gt=0, le=1e9)]
+
+MAX_FITTED_ROWS = 100_000
+
+
+class Fit(NamedTuple):
+    parameters: dict[str, float]
+    log_likelihood: float
+    aic: float
+
+
+@dataclass(frozen=True)
+class Family:
+    title: str
+    parameters: dict[str, tuple[Any, float]]
+    """Each one's type, and its value in the example."""
+    freeze: Callable[..., Any]
+    """From the parameters to scipy's distribution."""
+    at: float
+    estimate: Callable[[Array], Any] | None = None
+    """From data to the maximum-likelihood parameters."""
+    data: Any = Numbers
+    also: str = ""
+    discrete: bool = False
+    defaults: dict[str, float] = field(default_factory=dict)
+
+
+def _moments(values: Array) -> tuple[float, float]:
+    return average(values), stats.std(values, 0)
+
+
+def _standardized_fit(distribution: Any, values: Array) -> tuple[float, ...]:
+    """scipy's numerical fits are only reliable near a location of 0 and a scale of 1."""
+    center, unit = stats.median(values), stats.iqr(values) or stats.std(values)
+    *shapes, location, scale = distribution.fit((values - center) / unit, optimizer=_tight_optimizer)
+    return *shapes, center + unit * location, unit * scale
+
+
+def _tight_optimizer(loss: Any, start: Any, args: Any, disp: int) -> Any:
+    return scipy.optimize.fmin(loss, start, args, xtol=1e-8, ftol=1e-8, disp=disp)
+
+
+def _weibull_fit(values: Array) -> tuple[float, float]:
+    # The negated logarithm of a Weibull variable is Gumbel, whose fit is a root of one equation.
+    location, scale = _standardized_fit(scipy.stats.gumbel_r, -np.log(values))
+    return 1 / scale, math.exp(-location)
+
+
+def _negative_binomial_fit(values: Array) -> tuple[float, float]:
+    mean = average(values)
+    require_defined(stats.variance(values, 0) > mean, "The variance isn't above the mean. Fit a Poisson instead.")
+
+    def score(r: float) -> float:
+        return average(scipy.special.digamma(values + r) - scipy.special.digamma(r)) - math.log1p(mean / r)
+
+    successes = scipy.optimize.brentq(score, 1e-9, 1e6)
+    return successes, successes / (successes + mean)
+
+
+_LOCATION_SCALE = {"location": (float, 10), "scale": (Positive, 2)}
+_SHAPE_SCALE = {"shape": (Shape, 2), "scale": (Positive, 3)}
+
+FAMILIES = {
+    "normal": Family(
+        "normal distribution",
+        {"mean": (float, 100), "std": (Positive, 15)},
+        lambda mean, std: scipy.stats.norm(mean, std),
+        120,
+        _moments,
+        also="gaussian bell curve z",
+        defaults={"mean": 0, "std": 1},
+    ),
+    "lognormal": Family(
+        "lognormal distribution, whose logarithm has mean mu and deviation sigma",
+        {"mu": (float, 1), "sigma": (Positive, 0.5)},
+        lambda mu, sigma: scipy.stats.lognorm(sigma, scale=math.exp(mu)),
+        3,
+        lambda x: _moments(np.log(x)),
+        Positives,
+    ),
+    "uniform": Family(
+        "uniform distribution from low to high",
+        {"low": (float, 2), "high": (float, 10)},
+        lambda low, high: scipy.stats.uniform(low, high - low),
+        4,
+        lambda x: (x.min(), x.max()),
+    ),
+    "triangular": Family(
+        "triangular distribution",
+        {"low": (float, 2), "mode": (float, 5), "high": (float, 10)},
+        lambda low, mode, high: scipy.stats.triang(ratio(mode - low, high - low, "its width"), low, high - low),
+        4,
+        also="three point estimate",
+    ),
+    "exponential": Family(
+        "exponential distribution with mean 1 / rate",
+        {"rate": (Positive, 0.5)},
+        lambda rate: scipy.stats.expon(scale=1 / rate),
+        3,
+        lambda x: (1 / average(x),),
+        NonNegatives,
+        "waiting time",
+    ),
+    "gamma": Family(
+        "gamma distribution with mean shape * scale",
+        _SHAPE_SCALE,
+        lambda shape, scale: scipy.stats.gamma(shape, scale=scale),
+        4,
+        lambda x: scipy.stats.gamma.fit(x, floc=0)[::2],
+        Positives,
+    ),
+    "beta": Family(
+        "beta distribution on 0 to 1",
+        {"alpha": (Shape, 2), "beta": (Shape, 5)},
+        lambda alpha, beta: scipy.stats.beta(alpha, beta),
+        0.3,
+        lambda x: scipy.stats.beta.fit(x, floc=0, fscale=1)[:2],
+        Annotated[Array, Column("number", bounds=Meta(gt=0, lt=1))],
+    ),
+    "weibull": Family(
+        "Weibull distribution",
+        _SHAPE_SCALE,
+        lambda shape, scale: scipy.stats.weibull_min(shape, scale=scale),
+        4,
+        _weibull_fit,
+        Positives,
+        "reliability failure",
+    ),
+    "pareto": Family(
+        "Pareto distribution whose least value is scale",
+        _SHAPE_SCALE,
+        lambda shape, scale: scipy.stats.pareto(shape, scale=scale),
+        4,
+        lambda x: (1 / average(np.log(x / x.min())), x.min()),
+        Positives,
+        "power law",
+    ),
+    "student_t": Family(
+        "Student's t distribution",
+        {"df": (Shape, 5)} | _LOCATION_SCALE,
+        lambda df, location, scale: scipy.stats.t(df, location, scale),
+        12,
+        lambda x: _standardized_fit(scipy.stats.t, x),
+        defaults={"location": 0, "scale": 1},
+    ),
+    "chi2": Family("chi-squared distribution", {"df": (Shape, 4)}, lambda df: scipy.stats.chi2(df), 3),
+    "f": Family("F distribution", {"df1": (Shape, 4), "df2": (Shape, 10)}, lambda df1, df2: scipy.stats.f(df1, df2), 2),
+    "logistic": Family(
+        "logistic distribution",
+        _LOCATION_SCALE,
+        lambda location, scale: scipy.stats.logistic(location, scale),
+        12,
+        lambda x: _standardized_fit(scipy.stats.logistic, x),
+    ),
+    "laplace": Family(
+        "Laplace distribution",
+        _LOCATION_SCALE,
+        lambda location, scale: scipy.stats.laplace(location, scale),
+        12,
+        lambda x: scipy.stats.laplace.fit(x),
+    ),
+    "cauchy": Family(
+        "Cauchy distribution",
+        _LOCATION_SCALE,
+        lambda location, scale: scipy.stats.cauchy(location, scale),
+        12,
+        lambda x: _standardized_fit(scipy.stats.cauchy, x),
+    ),
+    "gumbel": Family(
+        "Gumbel distribution of maxima",
+        _LOCATION_SCALE,
+        lambda location, scale: scipy.stats.gumbel_r(location, scale),
+        12,
+        lambda x: _standardized_fit(scipy.stats.gumbel_r, x),
+        also="extreme",
+    ),
+    "gev": Family(
+        "generalized extreme value distribution, heavy-tailed when shape > 0",
+        {"shape": (float, 0.2)} | _LOCATION_SCALE,
+        lambda shape, location, scale: scipy.stats.genextreme(-shape, location, scale),
+        12,
+    ),
+    "generalized_pareto": Family(
+        "generalized Pareto distribution of excesses over a threshold",
+        {"shape": (float, 0.2), "scale": (Positive, 3)},
+        lambda shape, scale: scipy.stats.genpareto(shape, scale=scale),
+        4,
+    ),
+    "rayleigh": Family(
+        "Rayleigh distribution",
+        {"scale": (Positive, 3)},
+        lambda scale: scipy.stats.rayleigh(scale=scale),
+        4,
+        lambda x: (stats.rms(x) / math.sqrt(2),),
+        Positives,
+    ),
+    "inverse_gaussian": Family(
+        "inverse Gaussian distribution",
+        {"mean": (Positive, 3), "shape": (Shape, 2)},
+        lambda mean, shape: scipy.stats.invgauss(mean / shape, scale=shape),
+        4,
+        lambda x: (average(x), 1 / average(1 / x - 1 / average(x))),
+        Positives,
+    ),
+    "binomial": Family(
+        "binomial count of successes in independent trials",
+        {"trials": (Whole, 10), "p": (Probability, 0.3)},
+        lambda trials, p: scipy.stats.binom(trials, p),
+        4,
+        also="coin flips",
+        discrete=True,
+    ),
+    "poisson": Family(
+        "Poisson count of events with an expected number",
+        {"mean": (Shape, 5)},
+        lambda mean: scipy.stats.poisson(mean),
+        3,
+        lambda x: (average(x),),
+        NonNegatives,
+        "arrivals",
+        True,
+    ),
+    "geometric": Family(
+        "geometric count of trials up to and including the first success",
+        {"p": (Smoothing, 0.3)},
+        lambda p: scipy.stats.geom(p),
+        4,
+        lambda x: (1 / average(x),),
+        Positives,
+        discrete=True,
+    ),
+    "negative_binomial": Family(
+        "negative binomial count of failures before a number of successes",
+        {"successes": (Shape, 3), "p": (Level, 0.4)},
+        lambda successes, p: scipy.stats.nbinom(successes, p),
+        4,
+        _negative_binomial_fit,
+        NonNegatives,
+        "overdispersed",
+        True,
+    ),
+    "hypergeometric": Family(
+        "hypergeometric count of marked items in draws without replacement",
+        {"population": (Items, 50), "marked": (Whole, 10), "draws": (Whole, 12)},
+        lambda population, marked, draws: scipy.stats.hypergeom(population, marked, draws),
+        3,
+        discrete=True,
+    ),
+}
+
+
+def _evaluate(family: Family, method: str, at: Any, parameters: dict[str, float]) -> Any:
+    with np.errstate(over="ignore"):  # Far tails overflow on their way to an honest 0 or 1.
+        distribution = family.freeze(**parameters)
+        require(not math.isnan(distribution.support()[0]), f"These parameters don't describe a {family.title}.")
+        return getattr(distribution, method)(at)
+
+
+def _declare(name: str, family: Family) -> None:
+    density = "pmf" if family.discrete else "pdf"
+
+    def mass(x: float, **parameters: float) -> float:
+        return float(_evaluate(family, density, x, parameters))
+
+    def cdf(x: float, upper_tail: bool, **parameters: float) -> float:
+        return float(
+            _evaluate(family, "sf" if upper_tail else "cdf", math.floor(x) if family.discrete else x, parameters)
+        )
+
+    def quantile(q: float, **parameters: float) -> float:
+        return float(_evaluate(family, "ppf", q, parameters))
+
+    def publish(
+        function: Any,
+        suffix: str,
+        summary: str,
+        also: str,
+        first: inspect.Parameter,
+        at: float,
+        *last: inspect.Parameter,
+    ) -> None:
+        own = [
+            _keyword(key, kind, family.defaults.get(key, inspect.Parameter.empty))
+            for key, (kind, _) in family.parameters.items()
+        ]
+        function.__signature__ = inspect.Signature([first, *own, *last], return_annotation=float)
+        function.__name__, function.__doc__ = f"{name}_{suffix}", f"{summary}, for the {family.title}."
+        pinned(at, *(value for _, value in family.parameters.values()), also=f"{also} {family.also}".strip())(function)
+
+    x = _keyword("x", float)
+    publish(mass, density, "Probability of exactly x" if family.discrete else "Density at x", "", x, family.at)
+    publish(
+        cdf,
+        "cdf",
+        "Probability of at most x or, with `upper_tail`, of more",
+        "cumulative chance",
+        x,
+        family.at,
+        _keyword("upper_tail", bool, False),
+    )
+    publish(quantile, "quantile", "Least value whose cdf reaches q", "inverse critical", _keyword("q", Level), 0.9)
+    if family.estimate:
+        _declare_fit(name, family, family.estimate, f"log{density}")
+
+
+def _declare_fit(name: str, family: Family, estimate: Callable[[Array], Any], log_density: str) -> None:
+    def fit(values: Array) -> Fit:
+        require(not family.discrete or (values % 1 == 0).all(), "Every value must be a whole number.")
+        try:
+            with np.errstate(over="ignore"):
+                estimates = estimate(values if len(family.parameters) == 1 else varying(values))
+        except scipy.stats.FitError:
+            raise undefined("The fit doesn't converge for these values.") from None
+        parameters = dict(zip(family.parameters, map(float, estimates), strict=True))
+        likelihood = total(_evaluate(family, log_density, values, parameters))
+        return Fit(parameters, likelihood, 2 * len(parameters) - 2 * likelihood)
+
+    fit.__name__, fit.__doc__ = f"{name}_fit", f"Maximum-likelihood parameters of the {family.title}."
+    fit.__annotations__["values"] = family.data
+    pinned(
+        SCORES if name == "beta" else SPIKED,
+        also=f"estimate {family.also}".strip(),
+        min_rows=2,
+        max_rows=MAX_FITTED_ROWS,
+    )(fit)
+
+
+def _keyword(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+for _name, _family in FAMILIES.items():
+    _declare(_name, _family)

@@ -1,0 +1,257 @@
+"""Regressions, principal components and clusters. Every model has an intercept, which comes first."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from sqai_defs.engine.capabilities.arithmetic import average, centered, ratio, total, varying
+from sqai_defs.engine.capabilities.catalogue import hypothesis, stats, stats_pairs
+from sqai_defs.engine.capabilities.declare import pinned
+from sqai_defs.engine.capabilities.examples import PAIRED, SPIKED, TABLE, VALUES, WEIGHTS
+from sqai_defs.engine.capabilities.kinds import (
+    Array,
+    Fields,
+    Flags,
+    Grid,
+    Lags,
+    Level,
+    NonNegatives,
+    Numbers,
+    Padded,
+    Positive,
+    Positives,
+    Table,
+)
+from sqai_defs.engine.capabilities.least_squares import Solution, least_squares, with_intercept
+from sqai_defs.engine.capabilities.libraries import scipy
+from sqai_defs.engine.capabilities.records import Integers
+from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows, require_within, undefined
+
+MAX_ITERATIONS = 100
+MAX_ITERATED_WORK = 20_000_000
+
+
+def _terms(features: Fields) -> list[str]:
+    return ["intercept", *features.names]
+
+
+class Line(NamedTuple):
+    slope: float
+    intercept: float
+    r_squared: float
+    slope_error: float
+    p_value: float
+
+
+@pinned(VALUES, PAIRED, also="best fit points simple", min_rows=3)
+def linear(x: Numbers, y: Numbers) -> Line:
+    """Least-squares straight line of y on x, with the two-sided p-value of its slope."""
+    r_squared = stats_pairs.correlation(x, y) ** 2
+    slope, df = stats_pairs.covariance(x, y) / stats.variance(x), len(x) - 2
+    error = math.sqrt(total(np.square(centered(y) - slope * centered(x))) / df / total(np.square(centered(x))))
+    p_value = hypothesis.student(slope, error, df, "two-sided", 0.95).p_value if error else 0.0
+    return Line(slope, average(y) - slope * average(x), r_squared, error, p_value)
+
+
+class Ols(NamedTuple):
+    terms: list[str]
+    coefficients: Array
+    standard_errors: Array
+    p_values: Padded
+    r_squared: float
+    adjusted_r_squared: float
+    residual_std: float
+
+
+@pinned(TABLE, PAIRED, also="multiple linear drivers explain", min_rows=3)
+def ols(features: Table, target: Numbers, robust_errors: bool = False) -> Ols:
+    """Ordinary least squares on several columns; `robust_errors` gives HC1 errors. A perfect fit has null p-values."""
+    design = with_intercept(features.values)
+    fit = least_squares(design, varying(target))
+    errors = fit.standard_errors
+    if robust_errors:
+        influence = (design * fit.residuals[:, None]) @ fit.unit_covariance
+        errors = np.sqrt(np.square(influence).sum(axis=0) * len(target) / fit.freedom)
+    perfect = np.abs(fit.residuals).max() <= 1e-12 * np.abs(target).max()
+    p_values = np.ma.masked_array(2 * scipy.special.stdtr(fit.freedom, -np.abs(fit.coefficients / errors)), perfect)
+    noise, spread = fit.squared_error / fit.freedom, stats.variance(target)
+    r_squared = 1 - fit.squared_error / (spread * (len(target) - 1))
+    return Ols(_terms(features), fit.coefficients, errors, p_values, r_squared, 1 - noise / spread, math.sqrt(noise))
+
+
+@pinned(TABLE, PAIRED, [[9, 5]], also="estimate", min_rows=3)
+def predict(
+    features: Table, target: Numbers, at: Annotated[list[list[float]], Meta(min_length=1, max_length=10_000)]
+) -> Array:
+    """What an ordinary least-squares model predicts for new rows of features."""
+    require(all(len(row) == len(features.names) for row in at), "Each row of `at` needs one value for each feature.")
+    return with_intercept(np.array(at)) @ least_squares(with_intercept(features.values), target).coefficients
+
+
+@pinned(VALUES, PAIRED, 2, also="curve fit quadratic cubic", min_rows=3)
+def polynomial(x: Numbers, y: Numbers, degree: Annotated[int, Meta(ge=1, le=10)] = 2) -> Array:
+    """Least-squares polynomial's coefficients, from the constant term up."""
+    require_rows(len(np.unique(x)), degree + 1, "distinct values of `x`")
+    coefficients = np.polynomial.Polynomial.fit(x, y, degree).convert().coef
+    return np.pad(coefficients, (0, degree + 1 - len(coefficients)))
+
+
+class Coefficients(NamedTuple):
+    terms: list[str]
+    coefficients: Array
+
+
+@pinned(TABLE, PAIRED, 1, also="regularized l2 shrinkage", min_rows=2)
+def ridge(features: Table, target: Numbers, penalty: Positive = 1) -> Coefficients:
+    """Least squares plus `penalty` times the squared slopes; the features aren't rescaled."""
+    means = features.values.mean(axis=0)
+    left, singular, right = np.linalg.svd(features.values - means, full_matrices=False)
+    slopes = right.T @ (singular / (singular**2 + penalty) * (left.T @ centered(target)))
+    return Coefficients(_terms(features), np.concatenate([[average(target) - means @ slopes], slopes]))
+
+
+def _reweighted(features: Fields, start: Array, step: Callable[[Array], tuple[Array, Array]]) -> Solution:
+    """Iteratively reweighted least squares. `step` turns fitted values into the next weights and working target."""
+    design, fitted = with_intercept(features.values), start
+    require_within(len(design), MAX_ITERATED_WORK // design.shape[1] ** 2, "rows for a model of this size")
+    for _ in range(MAX_ITERATIONS):
+        weights, working = step(fitted)
+        fit = least_squares(design * np.sqrt(weights)[:, None], working * np.sqrt(weights))
+        previous, fitted = fitted, design @ fit.coefficients
+        if np.abs(fitted - previous).max() <= 1e-9 * (1 + np.abs(fitted).max()):
+            return fit
+    raise undefined("The fit doesn't converge. A feature may separate the outcomes perfectly.")
+
+
+@pinned(TABLE, SPIKED, also="robust outliers", min_rows=3)
+def huber(features: Table, target: Numbers, threshold: Positive = 1.345) -> Coefficients:
+    """Linear model that gives less weight to residuals beyond `threshold` robust standard deviations."""
+    scale = float(np.abs(centered(varying(target))).max())
+    scaled = target / scale
+
+    def step(fitted: Array) -> tuple[Array, Array]:
+        distances = np.abs(scaled - fitted)
+        reach = max(threshold * stats.median(distances) / scipy.special.ndtri(0.75), 1e-13)
+        return reach / distances.clip(min=reach), scaled
+
+    start = scaled - least_squares(with_intercept(features.values), scaled).residuals
+    return Coefficients(_terms(features), _reweighted(features, start, step).coefficients * scale)
+
+
+@pinned(TABLE, SPIKED, 0.5, also="median lad", min_rows=3, max_rows=20_000)
+def quantile(features: Table, target: Numbers, q: Level = 0.5) -> Coefficients:
+    """Linear model of the quantile q of the target, solved as a linear program."""
+    design = with_intercept(features.values)
+    require_within(design.size, 100_000, "cells")
+    least_squares(design, target)  # It refuses collinear features.
+    sizes, scale = np.abs(design).max(axis=0), np.abs(varying(target)).max()
+    dual = scipy.optimize.linprog(
+        -target / scale, A_eq=(design / sizes).T, b_eq=np.zeros(len(sizes)), bounds=(q - 1, q), method="highs-ipm"
+    )
+    require_defined(dual.success, "The fit doesn't converge.")
+    return Coefficients(_terms(features), -dual.eqlin.marginals * scale / sizes)
+
+
+class RobustLine(NamedTuple):
+    slope: float
+    intercept: float
+
+
+@pinned(VALUES, SPIKED, also="robust trend", min_rows=2, max_rows=2000)
+def theil_sen(x: Numbers, y: Numbers) -> RobustLine:
+    """Line whose slope is the median of the slopes between all pairs of points, through the median residual."""
+    fit = scipy.stats.theilslopes(y, varying(x), method="joint")
+    return RobustLine(fit.slope, fit.intercept)
+
+
+class Glm(NamedTuple):
+    terms: list[str]
+    coefficients: Array
+    standard_errors: Array
+    p_values: Array
+
+
+def _glm(features: Fields, fit: Solution) -> Glm:
+    errors = np.sqrt(np.diag(fit.unit_covariance))
+    return Glm(_terms(features), fit.coefficients, errors, 2 * scipy.special.ndtr(-np.abs(fit.coefficients / errors)))
+
+
+@pinned(TABLE, [0, 1, 0, 0, 1, 0, 1, 1], also="logit binary classification propensity probability", min_rows=3)
+def logistic(features: Table, outcome: Flags) -> Glm:
+    """Model of a yes or no outcome by unpenalized maximum likelihood; coefficients are log odds."""
+    varying(outcome)
+
+    def step(fitted: Array) -> tuple[Array, Array]:
+        yes, no = scipy.special.expit(fitted), scipy.special.expit(-fitted)
+        weights = (yes * no).clip(min=1e-200)
+        require_defined(
+            ((fitted > 0) != outcome).any(), "The features separate the outcomes perfectly: no fit is best."
+        )
+        return weights, fitted + np.where(outcome, no, -yes) / weights
+
+    return _glm(features, _reweighted(features, np.zeros(len(outcome)), step))
+
+
+@pinned(TABLE, WEIGHTS, also="glm", min_rows=3)
+def poisson(features: Table, counts: NonNegatives, exposure: Positives | None = None) -> Glm:
+    """Model of event counts, optionally per unit of exposure; coefficients are log rate ratios."""
+    require_defined(counts.any(), "It is undefined when every count is zero.")
+    offset = 0 if exposure is None else np.log(exposure)
+
+    def step(fitted: Array) -> tuple[Array, Array]:
+        means = np.exp(fitted + offset)
+        return means, fitted + counts / means - 1
+
+    return _glm(features, _reweighted(features, np.log((counts + average(counts)) / 2) - offset, step))
+
+
+@pinned(TABLE, also="multicollinearity", min_rows=3)
+def vif(features: Table) -> Array:
+    """Variance inflation factor of each column: above about 5, the others largely explain it."""
+    deviations = varying(features.values) - features.values.mean(axis=0)
+    return np.diag(least_squares(deviations, deviations[:, 0]).unit_covariance) * np.square(deviations).sum(axis=0)
+
+
+class Components(NamedTuple):
+    columns: list[str]
+    variances: Array
+    variance_ratios: Array
+    loadings: Grid
+
+
+@pinned(TABLE, also="dimensionality reduce factors", min_rows=2)
+def pca(table: Table, standardize: bool = True) -> Components:
+    """Principal components of the (standardized) columns, largest first, each with its largest loading positive."""
+    moments = (stats_pairs.correlation_matrix if standardize else stats_pairs.covariance_matrix)(table).matrix
+    variances, vectors = np.linalg.eigh(moments)
+    variances = variances[::-1].clip(min=0)
+    return Components(
+        table.names, variances, ratio(variances, total(variances), "the variance"), signed(vectors.T[::-1])
+    )
+
+
+def signed(vectors: Array) -> Array:
+    """Rows flipped so that the largest entry of each is positive: of near ties, the first."""
+    largest = np.abs(vectors).round(9).argmax(axis=1)
+    return vectors * np.sign(vectors[np.arange(len(vectors)), largest])[:, None]
+
+
+class Clusters(NamedTuple):
+    labels: Integers
+    centers: Grid
+
+
+@pinned(TABLE, 2, also="segment customers group similar hierarchical", ordered=True, min_rows=2, max_rows=5000)
+def cluster(table: Table, k: Lags) -> Clusters:
+    """Ward clustering of rows into k groups, numbered from 0 by first appearance; the columns aren't rescaled."""
+    require_rows(len(np.unique(table.values, axis=0)), k, "distinct rows")
+    tree = scipy.cluster.hierarchy.ward(table.values)
+    tree[:, 2] = np.arange(len(tree))  # Tied heights would otherwise leave fewer than k groups.
+    _, first, found = np.unique(
+        scipy.cluster.hierarchy.fcluster(tree, k, "maxclust"), return_index=True, return_inverse=True
+    )
+    labels = np.argsort(np.argsort(first))[found]
+    return Clusters(labels, np.array([table.values[labels == label].mean(axis=0) for label in range(k)]))
