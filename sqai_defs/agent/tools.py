@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, StrictInt
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import to_json
 
-from sqai_defs.engine.answers import Reply, SourceInfo
+from sqai_defs.engine.answers import FieldInfo, Reply, SourceInfo
 from sqai_defs.engine.capabilities.contract import Capability
 from sqai_defs.engine.engine import Engine, refusal
 from sqai_defs.engine.errors import unknown
@@ -124,7 +124,9 @@ def _list_sources(engine: Engine, arguments: Json) -> Json:
             raise unknown("unknown_source", "There is no source", listing.source, names)
         sources = [sources[names.index(listing.source)]]
     # A page is counted in fields, so that one very wide source can't overflow it.
-    fields = [(source, field) for source in sources for field in source.fields or [None]]
+    fields: list[tuple[SourceInfo, FieldInfo | None]] = [
+        (source, field) for source in sources for field in source.fields or (None,)
+    ]
     page = fields[listing.offset : listing.offset + 150]
     described: dict[str, Json] = {}
     operations: Json = {}
@@ -143,7 +145,7 @@ def _listed(member: str, entries: Sequence[Json], offset: int, more: bool, step:
 
 
 def _source(source: SourceInfo) -> Json:
-    described = source.model_dump(exclude={"fields"}, exclude_none=True) | {"fields": []}
+    described: Json = source.model_dump(exclude={"fields"}, exclude_none=True) | {"fields": []}
     _shorten(described, "slots")
     return described
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from sqai_defs.engine.answers import Input
 from sqai_defs.engine.bindings import ComputationPlan, plan_computation
 from sqai_defs.engine.capabilities.contract import Contract
+from sqai_defs.engine.filtering import comparisons
 from sqai_defs.engine.hashes import digest
 from sqai_defs.engine.plans import QueryPlan, plan_query
 from sqai_defs.engine.ports import Collections
@@ -16,7 +17,7 @@ from sqai_defs.engine.selection import IncompleteCoverage, Selection, joint_cove
 from sqai_defs.engine.sources import ConnectedTable, Sources
 from sqai_defs.engine.specs import QuerySpec, Request
 from sqai_defs.protocol.cid import Json
-from sqai_defs.protocol.dataset import Dataset
+from sqai_defs.protocol.dataset import PARTITION_KEY, Dataset
 from sqai_defs.protocol.policy import Policy
 from sqai_defs.protocol.values import Schema, ValueContract
 
@@ -126,8 +127,9 @@ class Admission:
         if origin.name not in datasets:
             datasets[origin.name] = self._collections.dataset(origin.name, pin)
         dataset = datasets[origin.name]
+        narrows = any(test.column in (origin.source_field, PARTITION_KEY) for test in comparisons(plan.filter))
         # The entry holds the dataset, so no other object can take its id.
-        key = (id(dataset), plan.source.name, plan.filter, tuple(plan.partitions.items()), tuple(plan.fields))
+        key = (id(dataset), plan.source.name, narrows and plan.filter, tuple(plan.partitions.items()), *plan.fields)
         return self._selections.get_or_make(key, lambda: (dataset, select_partitions(plan, dataset, self._policy)))[1]
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
+from sqai_defs.engine import limits
 from sqai_defs.engine.capabilities.contract import Call, Capability, Contract
-from sqai_defs.engine.errors import RequestError, denied, invalid, unknown
+from sqai_defs.engine.errors import RequestError, denied, invalid, too_large, unknown
 from sqai_defs.engine.plans import Column, QueryPlan, key_column, plan_query
 from sqai_defs.engine.sources import Sources
 from sqai_defs.engine.specs import Binding, ComputationSpec, Key, QuerySpec
@@ -140,10 +141,10 @@ def _query_of(binding: Binding, fields: list[str]) -> QuerySpec:
             raise invalid("In `bindings`: `fields` names no field.")
         if binding.order and not binding.order_by:
             raise invalid("In `bindings`: `order` needs `order_by`.")
+        if len(fields) > limits.COLUMNS:
+            raise too_large(f"A binding takes at most {limits.COLUMNS} fields.")
         members = {name: getattr(binding, name) for name in ("filter", "partitions", "order", "order_by")}
-        return QuerySpec(select=fields[:1]).model_copy(
-            update=members | {"source_name": binding.source, "select": fields}
-        )
+        return QuerySpec.model_construct(source_name=binding.source, select=fields, **members)
     if query.store:
         raise invalid("In `bindings`: a nested `query` isn't stored. Put `store` on the computation.")
     if binding.source is not None:

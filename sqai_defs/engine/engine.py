@@ -24,7 +24,7 @@ from sqai_defs.engine.bindings import ComputationPlan
 from sqai_defs.engine.capabilities.contract import Capability, load_contract
 from sqai_defs.engine.discovery import describe
 from sqai_defs.engine.errors import RequestError, invalid, status_of
-from sqai_defs.engine.hashes import digest
+from sqai_defs.engine.hashes import computation_hash
 from sqai_defs.engine.limits import Deadline, Limits
 from sqai_defs.engine.plans import QueryPlan
 from sqai_defs.engine.ports import Collections, ResultShelf, Signer
@@ -126,7 +126,7 @@ class Engine:
             wanted = page or Page(limit or limits.PAGE_ROWS)
             end = answer.offset + (longest_list(body_of(answer)) or 0)
             if answer.offset <= offset and not end <= offset < (answer.total_rows or 0):
-                return paged(answer, offset, wanted)
+                return paged(answer, offset, wanted).model_copy(deep=True)
             spec = parse_request(answer.request | {"offset": offset, "limit": None})
             if self._admission.admit(spec, _pins(answer)).sealed["input_hash"] != answer.input_hash:
                 raise RequestError("result_not_found", "The data behind this result has changed. Ask again.")
@@ -192,16 +192,21 @@ class Engine:
             result = {"columns": admitted.columns, "rows": rows, "total_rows": len(rows)}
         else:
             result = {"value": plan.call.run(runs[0][1])}
-        computation_hash = digest("computation", {"invocation_hash": admitted.invocation_hash, "result": result})
+        sealed = computation_hash(admitted.invocation_hash, result)
         members = admitted.sealed | result
         members.update(
             bound=bound,
-            computation_hash=computation_hash,
-            result_id=computation_hash,
+            computation_hash=sealed,
+            result_id=sealed,
             determinism=self._determinism(admitted),
             offset=admitted.sealed["request"].get("offset", 0),
         )
-        answer = TableAnswer(**members) if "rows" in result else ValueAnswer(**members, total_rows=longest_list(result))
+        answer: Answer
+        if "rows" in result:
+            # The rows go in afterwards, because validating them would copy every one.
+            answer = TableAnswer(**members | {"rows": []}).model_copy(update={"rows": result["rows"]})
+        else:
+            answer = ValueAnswer(**members, total_rows=longest_list(result))
         return Result(answer, admitted.reads)
 
     def _run_group(self, plan: ComputationPlan, key: list[Any], columns: Mapping[str, Any]) -> Any:

@@ -7,7 +7,6 @@ fit in two floats, SQL rounds them. Otherwise `rational.py` does, from text, one
 import math
 import re
 from collections.abc import Callable
-from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -74,7 +73,8 @@ class Aggregates:
         self._headroom = max(rows.bit_length(), 2)
         self._span_of = span_of
         self._per_row, self._totals, self._per_group = Steps("r"), Steps("a"), Steps("g")
-        self.needs_rational = False
+        self.functions: set[str] = set()
+        """The Python functions that the SQL calls."""
 
     def sql(self, rows: str, keys: list[str]) -> str:
         """The groups of `rows`, with their keys and everything that the metrics' expressions name."""
@@ -93,7 +93,7 @@ class Aggregates:
             case "avg" if contract.type == "decimal":
                 return self._decimal_mean(column, contract)
             case "sum" | "avg":
-                return self._float_total(column, self._count(column) if aggregation == "avg" else None)
+                return self._float_total(column, mean=aggregation == "avg")
             case "stddev" | "variance":
                 return self._spread(column, contract, root=aggregation == "stddev")
             case _:
@@ -115,28 +115,39 @@ class Aggregates:
         return self._totals.let(f"list({column}) FILTER (WHERE {column} IS NOT NULL)")
 
     def _rational(self, function: str, contract_type: str, terms: str, *arguments: object) -> str:
-        self.needs_rational = True
+        self.functions.add(f"rational_{function}")
         rest = ", ".join(map(str, arguments))
         return f"rational_{function}(CAST({terms} AS VARCHAR[]), {contract_type == 'number'}, {rest})"
 
-    def _float_total(self, column: str, count: str | None) -> str:
+    def _float_total(self, column: str, mean: bool) -> str:
         span = self._span_of(column)
+        divisor = self._count(column) if mean else None
         if span.top > _SAFE_EXPONENT:
-            return self._rational("mean", "number", self._every(column), count or 1)
+            return self._rational("mean", "number", self._every(column), divisor or 1)
         sums = self._limb_sums(column, span)
-        if count is None and len(sums) <= 2:
+        if not mean and len(sums) <= 2:
             return " + ".join(sums)
-        narrow = span.top + self._headroom - span.least <= _TWO_FLOATS and span.least > -_SAFE_EXPONENT
-        if not narrow or (count and self._headroom > _HALF_FLOAT):
-            return self._rational("mean", "number", _list(sums), count or 1)
+        room = min(_TWO_FLOATS - (span.top - span.least), _HALF_FLOAT)
+        if room <= 0 or span.least < -_SAFE_EXPONENT:
+            return self._rational("mean", "number", _list(sums), divisor or 1)
+        quick = self._in_two_floats(sums, span.least, divisor)
+        return self._while_few(column, room, quick, lambda: self._rational("mean", "number", _list(sums), divisor or 1))
+
+    def _while_few(self, column: str, room: int, quick: str, general: Callable[[], str]) -> str:
+        """`quick` is exact for groups of fewer than 2^room values. Where groups are many, they are mostly small."""
+        if self._headroom <= room:
+            return quick
+        return f"CASE WHEN {self._count(column)} < {2 ** max(room, 0)} THEN {quick} ELSE {general()} END"
+
+    def _in_two_floats(self, sums: list[str], least: int, count: str | None) -> str:
         let = self._per_group.let
-        highs = [_on_grid(total, span.least + _TWO_FLOATS // 2) for total in sums]
+        highs = [_on_grid(total, least + _TWO_FLOATS // 2) for total in sums]
         high = let(" + ".join(highs))
         low = let(" + ".join(f"({total} - {part})" for total, part in zip(sums, highs, strict=True)))
-        if count is None:
-            return f"{high} + {low}"
-        # The first quotient may be an ulp off. Its remainder is exact, and corrects it.
         total = f"({high} + {low})"
+        if count is None:
+            return total
+        # The first quotient may be an ulp off. Its remainder is exact, and corrects it.
         quotient = let(f"{total} / {count}")
         head = _head(quotient)
         remainder = f"{total} - {head} * {count} - ({quotient} - {head}) * {count} + ({low} - ({total} - {high}))"
@@ -144,9 +155,9 @@ class Aggregates:
 
     def _decimal_mean(self, column: str, contract: ValueContract) -> str:
         total, count = self._totals.let(f"sum({column})"), self._count(column)
-        if self._headroom + max(self._span_of(column).top, _unit(contract).bit_length()) > _WHOLE_FLOAT:
-            return self._rational("mean", "decimal", _list([total]), count)
-        return f"{_digits(total, contract)} / ({count} * {_double(_unit(contract))})"
+        room = _WHOLE_FLOAT - max(self._span_of(column).top, _unit(contract).bit_length())
+        quick = f"{_digits(total, contract)} / ({count} * {_double(_unit(contract))})"
+        return self._while_few(column, room, quick, lambda: self._rational("mean", "decimal", _list([total]), count))
 
     def _spread(self, column: str, contract: ValueContract, root: bool) -> str:
         span, count = self._span_of(column), self._count(column)
@@ -176,15 +187,15 @@ class Aggregates:
         return f"({_digits(low, contract)} + {_digits(high, contract)}) / {_double(2 * _unit(contract))}"
 
     def _quantile(self, column: str, contract: ValueContract, q: float) -> str:
-        share = Decimal(repr(q))
-        count = self._count(column)
-        rank = self._per_group.let(f"rational_rank({count}, '{share}')")
-        pair = f"list_sort({self._every(column)})[{rank} + 1 : {rank} + 2]"
-        return self._rational("quantile", contract.type, pair, count, f"'{share}'")
+        if contract.type == "decimal" and self._span_of(column).top > _WHOLE_FLOAT:
+            return self._rational("quantile", "decimal", self._every(column), f"'{q!r}'")
+        self.functions.add("float_quantile")
+        value = column if contract.type == "number" else self._per_row.let(_digits(column, contract))
+        return f"float_quantile({self._every(value)}, '{q!r}', {contract.scale or 0})"
 
 
 def _double(value: float) -> str:
-    return f"CAST('{float(value)!r}' AS DOUBLE)"
+    return f"{value:.17e}"
 
 
 def _list(items: list[str]) -> str:

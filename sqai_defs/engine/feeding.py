@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from sqai_defs.engine import limits
 from sqai_defs.engine.answers import Bound
 from sqai_defs.engine.bindings import ComputationPlan, Feed, is_aligned
+from sqai_defs.engine.capabilities.contract import Parameter
 from sqai_defs.engine.errors import RequestError, too_large
 from sqai_defs.engine.querying import Querying, json_rows
 from sqai_defs.engine.selection import Selection
@@ -26,7 +27,7 @@ Columns = dict[str, pa.ChunkedArray | pa.Table]
 @dataclass(frozen=True)
 class _Series:
     values: pa.Table
-    axis: pa.ChunkedArray | None
+    labels: pa.Table | None
     """What the rows are keyed or ordered by, unless some were filled in."""
     dropped: int
     missing: int
@@ -53,15 +54,23 @@ def read_feeds(
         ]
         _check_pairing(plan, series)
         columns = {
-            parameter: one.values.select(names)
-            if plan.call.capability.parameter(parameter).binds == "columns"
-            else one.values[names[0]]
+            name: _argument(one.values.select(fields), plan.call.capability.parameter(name), feed.query.timezone)
             for feed, one in zip(plan.feeds, series, strict=True)
-            for parameter, names in feed.parameters.items()
+            for name, fields in feed.parameters.items()
         }
         runs.append((label, columns))
         seen.append(series)
     return runs, [_report(feed, [series[place] for series in seen]) for place, feed in enumerate(plan.feeds)]
+
+
+def _argument(values: pa.Table, parameter: Parameter, timezone: str) -> pa.ChunkedArray | pa.Table:
+    if parameter.binds == "columns":
+        return values
+    column = values.column(0)
+    if pa.types.is_timestamp(column.type) and "string" not in parameter.accepts:
+        # It takes dates, and the date of an instant is the one in the request's zone.
+        return pc.local_timestamp(column.cast(pa.timestamp("us", timezone))).cast(pa.date32(), safe=False)
+    return column
 
 
 def _report(feed: Feed, groups: Sequence[_Series]) -> Bound:
@@ -79,9 +88,13 @@ def _axis_name(feed: Feed) -> str | None:
     return ordering[0][0] if ordering and feed.column(ordering[0][0]).aggregation is None else None
 
 
+def _label_names(feed: Feed) -> list[str]:
+    query = feed.query
+    return list(dict(query.order)) if query.plain else [key.name for key in query.keys]
+
+
 def _names(feed: Feed) -> list[str]:
-    names = [*(key.name for key in feed.groups), *feed.bound_names, _axis_name(feed)]
-    return [name for name in dict.fromkeys(names) if name is not None]
+    return list(dict.fromkeys([*(key.name for key in feed.groups), *feed.bound_names, *_label_names(feed)]))
 
 
 def _split(table: pa.Table, feed: Feed) -> Iterator[tuple[GroupKey, pa.Table]]:
@@ -116,14 +129,14 @@ def _series(table: pa.Table, feed: Feed, selection: Selection, plan: Computation
         skipped = skipped_after(table[axis_name], feed.column(axis_name), keys)
         missing = 0 if skipped is None else int(skipped.sum())
 
-    axis = None if axis_name is None else table[axis_name]
+    labels = table.select(_label_names(feed)) if _label_names(feed) else None
     values = table.select(feed.bound_names)
     if feed.fill is not None:
-        values, axis = filled(values, skipped, feed.fill), None if missing else axis
+        values, labels = filled(values, skipped, feed.fill), None if missing else labels
     strict = [n for p, names in feed.parameters.items() if not capability.parameter(p).keeps_nulls for n in names]
     if present := [values[name].is_valid() for name in strict if values[name].null_count]:
         whole, before = reduce(pc.and_, present), values.num_rows
-        values, axis = values.filter(whole), None if axis is None else axis.filter(whole)
+        values, labels = values.filter(whole), None if labels is None else labels.filter(whole)
         dropped += before - values.num_rows
 
     unfilled = missing if feed.fill is None else 0
@@ -134,20 +147,24 @@ def _series(table: pa.Table, feed: Feed, selection: Selection, plan: Computation
             f"{f' of the group {group}' if group else ''} skips {unfilled:,} periods and has {dropped:,} null rows. "
             'Give the binding a `fill` (a number, or "previous"), or set `allow_gaps` to leave them out.',
         )
-    return _Series(values, axis, dropped, missing)
+    return _Series(values, labels, dropped, missing)
 
 
 def _check_pairing(plan: ComputationPlan, series: Sequence[_Series]) -> None:
     """Bindings from different rows pair up by position, which is only right while nothing has shifted them."""
     paired = [one for one, feed in zip(series, plan.feeds, strict=True) if is_aligned(feed, plan.call.capability)]
     for first, second in pairwise(paired):
-        if first.axis is not None and second.axis is not None and first.axis.type == second.axis.type:
-            shifted = not first.axis.equals(second.axis)
+        if (
+            first.labels is not None
+            and second.labels is not None
+            and first.labels.schema.types == second.labels.schema.types
+        ):
+            shifted = first.labels.columns != second.labels.columns
         else:
             shifted = bool(first.dropped or second.dropped)
-        if shifted:
+        if shifted and not plan.allow_gaps:
             raise RequestError(
                 "misaligned_bindings",
                 f"{plan.call.capability.name} pairs rows, but these bindings have different keys or nulls. "
-                "Bind them together with `parameters` and `fields`, or filter them to the same rows.",
+                "Bind them together with `parameters` and `fields`, or set `allow_gaps` to pair them by position.",
             )

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from sqai_defs.engine import limits
 from sqai_defs.engine.errors import too_large
 from sqai_defs.protocol.cid import Json
-from sqai_defs.protocol.filters import AnyOf, Condition, Filter, Not, Operand, branches, conditions_in, operands
+from sqai_defs.protocol.filters import AnyOf, Condition, Filter, Not, Operand, branches, operands
 from sqai_defs.protocol.values import ValueContract
 from sqai_defs.tables.relation import literal, sql_type
 
@@ -73,8 +73,9 @@ class Clock:
 
 
 def resolve_filter(node: Filter, contract_of: Callable[[str], ValueContract], clock: Clock) -> Predicate:
-    conditions = list(conditions_in(node))
-    if len(conditions) > limits.CONDITIONS or sum(len(c.values or ()) for c in conditions) > limits.OPERANDS:
+    nodes = list(_nodes(node))
+    listed = sum(len(node.values or ()) for node in nodes if isinstance(node, Condition))
+    if len(nodes) > limits.CONDITIONS or listed > limits.OPERANDS:
         raise too_large(f"A filter has at most {limits.CONDITIONS} conditions and {limits.OPERANDS:,} listed values.")
 
     def resolve(node: Filter) -> Predicate:
@@ -86,6 +87,12 @@ def resolve_filter(node: Filter, contract_of: Callable[[str], ValueContract], cl
         return _combined(how, [resolve(branch) for branch in branches(node)])
 
     return resolve(node)
+
+
+def _nodes(node: Filter) -> Iterator[Filter]:
+    yield node
+    for branch in [] if isinstance(node, Condition) else branches(node):
+        yield from _nodes(branch)
 
 
 def _combined(how: Literal["all", "any", "not"], parts: list[Predicate]) -> Predicate:

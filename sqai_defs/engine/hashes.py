@@ -1,12 +1,42 @@
 """The hashes that an answer carries. docs/hashes.md is the recipe, and a change here is a new version of it."""
 
 import hashlib
+from collections.abc import Sequence
+from types import NoneType
 from typing import Literal
 
-from sqai_defs.protocol.cid import canonical
+import msgspec
+
+from sqai_defs.protocol.cid import MAX_SAFE_INTEGER, Json, canonical
 
 Domain = Literal["plan", "selection", "input", "invocation", "computation", "runtime"]
 
+_MANY_ROWS = 50
+
 
 def digest(domain: Domain, body: object) -> str:
-    return hashlib.sha256(f"sqai-{domain}/1\n".encode() + canonical(body)).hexdigest()
+    return _of_bytes(domain, canonical(body))
+
+
+def computation_hash(invocation_hash: str, result: Json) -> str:
+    if len(result.get("rows", ())) < _MANY_ROWS:
+        return digest("computation", {"invocation_hash": invocation_hash, "result": result})
+    # The same bytes, ten times as fast: the members are in order, and msgspec is left only what it spells canonically.
+    rows = list(zip(*map(_spelt, zip(*result["rows"], strict=True)), strict=True))
+    table = {"columns": result["columns"], "rows": rows, "total_rows": result["total_rows"]}
+    return _of_bytes("computation", msgspec.json.encode({"invocation_hash": invocation_hash, "result": table}))
+
+
+def _spelt(column: Sequence[object]) -> Sequence[object]:
+    if set(map(type, column)) <= {str, int, bool, NoneType}:
+        return column
+    return [
+        (int(cell) if cell.is_integer() else cell)
+        if type(cell) is float and 1e-4 <= abs(cell) <= MAX_SAFE_INTEGER
+        else msgspec.Raw(canonical(cell))
+        for cell in column
+    ]
+
+
+def _of_bytes(domain: Domain, body: bytes) -> str:
+    return hashlib.sha256(f"sqai-{domain}/1\n".encode() + body).hexdigest()

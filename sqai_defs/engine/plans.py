@@ -86,7 +86,7 @@ class QueryPlan:
             "having": self.having and filter_json(self.having),
             "order_by": [{"field": name, "direction": direction} for name, direction in self.order],
             "partitions": self.partitions,
-            "timezone": any(key.bucket for key in self.keys) and self.timezone,
+            "timezone": any(field.type == "timestamp" for field in self.fields.values()) and self.timezone,
             "offset": self.offset,
             "require_complete": self.require_complete,
         }
@@ -118,7 +118,8 @@ def plan_query(spec: QuerySpec, sources: Sources, now: datetime) -> QueryPlan:
 
     columns = [Column(name, source.contract(name, "select"), name) for name in spec.select]
     columns += [key_column(key, source) for key in spec.group_by] + [_metric_column(m, source) for m in metrics]
-    columns = _named_apart(columns, [None] * len(spec.select) + [part.as_ for part in (*spec.group_by, *metrics)])
+    aliases = [*(None for _ in spec.select), *(key.as_ for key in spec.group_by), *(m.as_ for m in metrics)]
+    columns = _named_apart(columns, aliases)
     by_name = {column.name: column.contract for column in columns}
 
     def in_result(name: str, where: str) -> ValueContract:

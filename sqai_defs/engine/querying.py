@@ -122,7 +122,8 @@ class Querying:
             name = next(name for name in fields if fields[name] == column)
             sql = f"SELECT {Span.sql(column, plan.fields[name])} FROM ({everything})"
             return self._spans.get_or_make(
-                (selection.identity, name), lambda: Span.of(plan.fields[name], *self._session.rows(sql)[0])
+                (plan.source.kind, selection.identity, name),
+                lambda: Span.of(plan.fields[name], *self._session.rows(sql)[0]),
             )
 
         aggregates = Aggregates(selection.rows, span_of)
@@ -134,8 +135,7 @@ class Querying:
             shown.append(
                 f"{aggregates.metric(metric.aggregation or '', column, contract, metric.q)} AS {outputs[metric.name]}"
             )
-        if aggregates.needs_rational:
-            self._session.offer_rational()
+        self._session.offer(aggregates.functions)
         sql = f"SELECT {', '.join(shown)} FROM ({aggregates.sql(rows, keys)})"
         if plan.having:
             typed = {column.name: (outputs[column.name], column.contract) for column in plan.columns}

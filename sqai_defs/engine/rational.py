@@ -4,7 +4,6 @@ Terms arrive as text, which loses nothing: a float's shortest spelling if `binar
 """
 
 import math
-from collections.abc import Callable
 from fractions import Fraction
 
 Terms = list[str | None]
@@ -26,16 +25,20 @@ def spread(terms: Terms, binary: bool, squares: Terms, count: int, scale: int, r
     return _root(above, below) if root else above / below
 
 
-def rank(count: int, share: str) -> int:
-    return math.floor(max(count - 1, 0) * Fraction(share))
-
-
-def quantile(neighbours: Terms | None, binary: bool, count: int, share: str) -> float | None:
-    """Interpolates between the value at `rank` and the next."""
-    values, unit = _whole(neighbours, binary)
+def quantile(terms: Terms | None, binary: bool, share: str) -> float | None:
+    values, unit = _whole(terms, binary)
     if not values:
         return None
-    return float((values[0] + (values[-1] - values[0]) * ((count - 1) * Fraction(share) % 1)) / unit)
+    values.sort()
+    above, below = Fraction(share).as_integer_ratio()
+    rank, past = divmod((len(values) - 1) * above, below)
+    return interpolated(values[rank], values[rank + bool(past)], past, below, unit)
+
+
+def interpolated(low: float, high: float, past: int, of: int, unit: int) -> float:
+    """The point `past / of` of the way from `low` to `high`, divided by `unit`."""
+    (a, b), (c, d) = low.as_integer_ratio(), high.as_integer_ratio()
+    return (a * d * (of - past) + c * b * past) / (b * d * of * unit)
 
 
 def _whole(terms: Terms | None, binary: bool) -> tuple[list[int], int]:
@@ -52,11 +55,3 @@ def _root(above: int, below: int) -> float:
     root = math.isqrt(scaled // below)
     # Setting the last of these spare bits keeps an inexact root from passing for a tie.
     return (root | (root * root * below != scaled)) / (1 << shift)
-
-
-FUNCTIONS: dict[str, tuple[Callable[..., object], list[str], str]] = {
-    "rational_mean": (mean, ["VARCHAR[]", "BOOLEAN", "BIGINT"], "DOUBLE"),
-    "rational_spread": (spread, ["VARCHAR[]", "BOOLEAN", "VARCHAR[]", "BIGINT", "BIGINT", "BOOLEAN"], "DOUBLE"),
-    "rational_rank": (rank, ["BIGINT", "VARCHAR"], "BIGINT"),
-    "rational_quantile": (quantile, ["VARCHAR[]", "BOOLEAN", "BIGINT", "VARCHAR"], "DOUBLE"),
-}

@@ -45,17 +45,17 @@ class Results:
     def __init__(self, shelf: ResultShelf | None, policy: Policy) -> None:
         self._shelf = shelf
         self._policy = policy
-        self._small: Recent[Result] = Recent(64)
-        self._kept: Recent[Result] = Recent(4 if shelf else 64)
+        self._bodies: Recent[bytes] = Recent(64)
+        self._shelved: Recent[bool] = Recent(64)
+        self._opened: Recent[Result] = Recent(2)
 
     def remember(self, result: Result, durably: bool) -> None:
+        """Recent results stay in memory. Those to keep `durably` also go on the shelf, if there is one."""
         result_id = result.answer.result_id
-        if not durably:
-            self._small.put(result_id, result)
-            return
-        if self._shelf and self._kept.get(result_id) is None:
-            self._shelf.put(result_id, to_json({"format": FORMAT, "answer": result.answer, "reads": result.reads}))
-        self._kept.put(result_id, result)
+        body = self._bodies.put(result_id, to_json({"format": FORMAT, "answer": result.answer, "reads": result.reads}))
+        if durably and self._shelf is not None and not self._shelved.get(result_id):
+            self._shelf.put(result_id, body)
+            self._shelved.put(result_id, True)
 
     def get(self, result_id: object) -> Result:
         well_formed = isinstance(result_id, str) and re.fullmatch("[0-9a-f]{64}", result_id)
@@ -74,9 +74,9 @@ class Results:
         return result
 
     def _find(self, result_id: str) -> Result | None:
-        if found := self._kept.get(result_id) or self._small.get(result_id):
+        if found := self._opened.get(result_id):
             return found
-        body = self._shelf.get(result_id) if self._shelf else None
+        body = self._bodies.get(result_id) or (None if self._shelf is None else self._shelf.get(result_id))
         if body is None:
             return None
         stored = json.loads(body)
@@ -84,7 +84,7 @@ class Results:
             raise SqaiError(
                 "newer_format", f"The result is stored as {stored['format']}. Upgrade sqai-defs to read it."
             )
-        return self._kept.put(result_id, Result(as_answer(stored["answer"]), [Read(**r) for r in stored["reads"]]))
+        return self._opened.put(result_id, Result(as_answer(stored["answer"]), [Read(**r) for r in stored["reads"]]))
 
 
 def as_answer(document: dict[str, Any]) -> Answer:

@@ -38,7 +38,8 @@ def skipped_after(axis: pa.ChunkedArray, column: Column, partition_keys: Sequenc
         return _skipped_dates(axis.to_numpy())
     else:
         return None
-    return np.maximum(np.abs(np.diff(periods)) - 1, 0)
+    skipped: Integers = np.maximum(np.abs(np.diff(periods)) - 1, 0)
+    return skipped
 
 
 def _skipped_dates(dates: Any) -> Integers | None:

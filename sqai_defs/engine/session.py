@@ -20,6 +20,12 @@ from sqai_defs.protocol.errors import SqaiError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_RATIONAL = {
+    "rational_mean": (rational.mean, ["VARCHAR[]", "BOOLEAN", "BIGINT"]),
+    "rational_spread": (rational.spread, ["VARCHAR[]", "BOOLEAN", "VARCHAR[]", "BIGINT", "BIGINT", "BOOLEAN"]),
+    "rational_quantile": (rational.quantile, ["VARCHAR[]", "BOOLEAN", "VARCHAR"]),
+}
+
 
 class Session:
     """Not for two threads at once: the engine takes turns."""
@@ -43,7 +49,7 @@ class Session:
         )
         self._connection.execute("SET enable_progress_bar = false")
         self._numbers = count()
-        self._has_rational = False
+        self._offered: set[str] = set()
         self._copies: Recent[str] = Recent(8, on_drop=self.drop)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
@@ -60,6 +66,8 @@ class Session:
         import pyarrow as pa
 
         with self._guarded():
+            # Arrow's timestamps are labelled with this zone, which is otherwise the machine's.
+            self._connection.execute("SET TimeZone = 'UTC'")
             reader = self._connection.sql(sql).to_arrow_reader(100_000)
             batches, size = [], 0
             for batch in reader:
@@ -91,12 +99,17 @@ class Session:
     def drop(self, table: str) -> None:
         self._connection.execute(f"DETACH {table.partition('.')[0]}")
 
-    def offer_rational(self) -> None:
+    def offer(self, functions: set[str]) -> None:
         """Python functions make DuckDB import numpy, so only the queries that call them pay for it."""
-        if not self._has_rational:
-            for name, (function, parameters, result) in rational.FUNCTIONS.items():
-                self._connection.create_function(name, function, parameters, result, null_handling="special")
-            self._has_rational = True
+        for name in functions - self._offered:
+            create: Callable[..., object] = self._connection.create_function
+            if name == "float_quantile":
+                from sqai_defs.engine.quantiles import quantile
+
+                create(name, quantile, ["DOUBLE[]", "VARCHAR", "BIGINT"], "DOUBLE", type="arrow")
+            else:
+                create(name, *_RATIONAL[name], "DOUBLE", null_handling="special")
+            self._offered.add(name)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -109,6 +122,11 @@ class Session:
         except (duckdb.Error, OSError) as error:
             self._deadline.seconds_left()
             raise self._typed(error) from error
+        except RuntimeError as error:
+            # This is how DuckDB reports Ctrl-C, which must stop the program and not just this request.
+            if str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
+            raise
         finally:
             finished.set()
             watchdog.join()

@@ -68,7 +68,7 @@ class Sources:
         self.connected: dict[str, ConnectedTable] = {}
 
     def collection_names(self) -> list[str]:
-        return list(self._collections.names()) if self._collections else []
+        return list(self._collections.names()) if self._collections is not None else []
 
     def visible_names(self) -> list[str]:
         allows = self._policy.allows_source

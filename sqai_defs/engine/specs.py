@@ -61,7 +61,7 @@ def _listed_fields(value: Any) -> Any:
     return [{"field": item} if isinstance(item, str) else item for item in _listed(value)]
 
 
-_FEW = Field(max_length=limits.COLUMNS, default_factory=list)
+_FEW: Any = Field(max_length=limits.COLUMNS, default_factory=list)
 Names = Annotated[list[str], _FEW, BeforeValidator(_listed, str | list[str])]
 Keys = Annotated[list[Key], _FEW, BeforeValidator(_listed_fields, str | Key | list[str | Key])]
 Orderings = Annotated[list[Ordering], _FEW, BeforeValidator(_listed_fields, str | Ordering | list[str | Ordering])]
@@ -195,7 +195,8 @@ def validated(model: type[M], document: dict[str, Any]) -> M:
     steps = (str(step) for step in error["loc"])
     where = ".".join(step for step in steps if re.fullmatch(r"\w+", step) and step not in ("str", "float"))
     message = error["msg"].removeprefix("Value error, ")[:400].rstrip(".")
-    code = "limit_exceeded" if error["type"] == "too_long" else "invalid_request"
+    too_much = error["type"] == "too_long" or (error["type"] == "less_than_equal" and "limit" in error["loc"])
+    code = "limit_exceeded" if too_much else "invalid_request"
     raise RequestError(
         code, f"In {f'`{where}`' if where else 'the request'}: {message}{'.' * (message[-1] != '?')}", matches
     )

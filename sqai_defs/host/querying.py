@@ -49,7 +49,7 @@ def create_sqai(
 
     opened = project if isinstance(project, Project) else Project(project)
     _refuse_near_misses(narrowing, opened.collection_names())
-    return Engine(opened.collections, opened.policy.narrowed(narrowing), opened.shelf, opened.key, limits=limits)
+    return Engine(opened.collections, opened.policy.narrowed(narrowing), opened.shelf, opened.signer, limits=limits)
 
 
 def _policy(members: Policy | Mapping[str, Any]) -> Policy:

@@ -67,11 +67,13 @@ def observations_sql(
             for field, name in names.items()
         )
 
-    selects = [
-        f"{select({PARTITION_KEY: literal(partition.key)})} WHERE error({literal(partition.unreadable)})"
-        for partition in partitions
-        if partition.unreadable
-    ]
+    selects = []
+    for partition in partitions:
+        if partition.unreadable:
+            # Every other column fails too: were it null, a filter on it would quietly prune the partition.
+            failure = f"error({literal(partition.unreadable)})"
+            failing = dict.fromkeys(names, failure) | {PARTITION_KEY: literal(partition.key)}
+            selects.append(f"{select(failing)} WHERE {failure}")
     readable = (partition for partition in partitions if partition.parts and not partition.unreadable)
     for stored, alike in groupby(readable, key=lambda partition: partition.schema):
         files: list[tuple[str, str, str, bool]] = []
