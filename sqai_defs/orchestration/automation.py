@@ -1,0 +1,86 @@
+"""A collection's recapture sensor and its schedule. Both launch only the capture, and `host.healing` decides."""
+
+from typing import Any
+
+import dagster as dg
+
+from sqai_defs.host.clock import epoch_ms
+from sqai_defs.host.collection import Collection
+from sqai_defs.host.declaration import Recapture
+from sqai_defs.host.healing import heal, scheduled
+from sqai_defs.orchestration import runs
+from sqai_defs.orchestration.capture import capture_config
+from sqai_defs.orchestration.partitions import dagster_key
+from sqai_defs.orchestration.resource import SqaiResource
+
+_LONGEST_TICK_SECONDS = 60
+_MOST_NOTES = 10
+
+
+def recapture_sensor(collection: Collection, job: Any) -> dg.SensorDefinition:
+    name, declared = collection.name, collection.declaration.recapture
+    every = (declared or Recapture()).every
+
+    @dg.sensor(
+        name=f"{name}_recapture",
+        description=f"Reads the recent gaps of `{name}` again. It never integrates, and never starts an execution.",
+        job=job,
+        minimum_interval_seconds=max(1, min(every // 1000, _LONGEST_TICK_SECONDS)),
+        default_status=dg.DefaultSensorStatus.RUNNING if declared else dg.DefaultSensorStatus.STOPPED,
+    )
+    def sensor(context: dg.SensorEvaluationContext, sqai: SqaiResource) -> dg.SensorResult:
+        project = sqai.project
+        current = project.collection(name)
+        healing = heal(project, current, runs.in_flight(context.instance, name))
+        for key in healing.reconciled:
+            context.log.warning(f"{key}: reconciled the attempts of a worker that died.")
+            sqai.mark_changed(name)
+        # A run key stays spent even if its run fails, so each lasts for one `every`.
+        period = epoch_ms(project.clock.now()) // every
+        requests = [
+            dg.RunRequest(
+                run_key=f"{due.key} {due.state_cid} {period}",
+                partition_key=dagster_key(current.partitions, due.key),
+                run_config=capture_config(name, **({"slots": due.slots} if due.slots else {"resume": True})),
+                tags={runs.TRIES_TAG: "1"},
+            )
+            for due in healing.due
+        ]
+        more = f" And {len(healing.notes) - _MOST_NOTES} more." * (len(healing.notes) > _MOST_NOTES)
+        notes = " ".join(healing.notes[:_MOST_NOTES]) + more
+        if not requests:
+            return dg.SensorResult(skip_reason=notes or "No recent capture has a gap.")
+        if notes:
+            context.log.info(notes)
+        return dg.SensorResult(requests)
+
+    return sensor
+
+
+def capture_schedule(collection: Collection, job: Any) -> dg.ScheduleDefinition:
+    name = collection.name
+
+    @dg.schedule(
+        name=f"{name}_schedule",
+        description=f"Captures the finished windows of `{name}`, missed ones too. It never integrates.",
+        job=job,
+        cron_schedule=str(collection.declaration.schedule),
+        execution_timezone=collection.partitions.timezone,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+    def schedule(context: dg.ScheduleEvaluationContext, sqai: SqaiResource) -> list[dg.RunRequest] | dg.SkipReason:
+        current = sqai.project.collection(name)
+        start = {"new" if current.partitions.kind == "none" else "missing": True}
+        requests = [
+            dg.RunRequest(
+                run_key=due.key,
+                partition_key=dagster_key(current.partitions, due.key),
+                run_config=capture_config(name, **({"slots": due.slots} if due.slots else start)),
+            )
+            for due in scheduled(
+                sqai.project, current, context.scheduled_execution_time, runs.in_flight(context.instance, name)
+            )
+        ]
+        return requests or dg.SkipReason("Every finished window is captured, or is being captured.")
+
+    return schedule

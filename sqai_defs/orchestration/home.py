@@ -1,0 +1,24 @@
+"""The Dagster instance that `demo` and `dev` share."""
+
+import os
+from pathlib import Path
+
+from sqai_defs.host.project import Project
+from sqai_defs.storage.errors import storing
+
+_SETTINGS = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+"""
+
+
+def dagster_home(project: Project) -> Path:
+    """The user's own DAGSTER_HOME, or else one in the project's state."""
+    if own := os.environ.get("DAGSTER_HOME"):
+        return Path(own).expanduser()
+    settings = project.state_folder / "dagster/dagster.yaml"
+    if not settings.exists():
+        with storing(f"write {settings}"):
+            settings.parent.mkdir(exist_ok=True)
+            settings.write_text(_SETTINGS)
+    return settings.parent
