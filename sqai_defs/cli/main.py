@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from sqai_defs.cli import evidence, lifecycle, queries, setup
+from sqai_defs.cli import evidence, lifecycle, moving, queries, setup
 from sqai_defs.cli.options import FAILED, WRONG_CALL, project_option
 from sqai_defs.cli.terminal import plain
 from sqai_defs.protocol.errors import SqaiError, UsageError
@@ -31,7 +31,7 @@ def cli() -> None:
     """
 
 
-for command in (*setup.COMMANDS, *lifecycle.COMMANDS, *queries.COMMANDS, *evidence.COMMANDS):
+for command in (*setup.COMMANDS, *lifecycle.COMMANDS, *queries.COMMANDS, *evidence.COMMANDS, *moving.COMMANDS):
     cli.add_command(command)
 
 

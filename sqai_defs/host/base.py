@@ -8,18 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sqai_defs.host.backends import Embedded, Shared, shared_urls
 from sqai_defs.host.clock import Clock
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.loading import load_collection, load_policy
 from sqai_defs.protocol.errors import SqaiError, UsageError, did_you_mean
 from sqai_defs.protocol.policy import Policy
 from sqai_defs.storage import durable
-from sqai_defs.storage.database import Database
+from sqai_defs.storage.database import STORE_LOCK
 from sqai_defs.storage.errors import Damaged, storing
 from sqai_defs.storage.keys import HostKey, signer_of
 from sqai_defs.storage.ledger import Ledger
-from sqai_defs.storage.objects import LocalObjects, Objects
-from sqai_defs.storage.sqlite import SqliteDatabase
+from sqai_defs.storage.pairing import check_pair, identify
 from sqai_defs.storage.store import ResultShelf, RowStore
 
 TRUSTED_KEYS = "contracts/trusted_keys.txt"
@@ -40,6 +40,7 @@ class Host:
                 f"{self.directory} has no sources folder. Run `sqai-defs init` there, or point --project at a project.",
             )
         self.clock = clock or Clock()
+        self._urls = shared_urls()
         self._loaded: dict[Path, tuple[tuple[int, int], Any]] = {}
         self._mutex = threading.RLock()
 
@@ -87,30 +88,60 @@ class Host:
                 durable.create(folder / ".gitignore", b"*\n")
         return folder
 
+    @property
+    def is_shared(self) -> bool:
+        return self._urls is not None
+
+    @cached_property
+    def backends(self) -> Embedded | Shared:
+        return Shared(self.state_folder, *self._urls) if self._urls else Embedded(self.state_folder)
+
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self._database())
+        return self.backends.open_ledger()
 
     @cached_property
     def store(self) -> RowStore:
-        return RowStore(self._objects())
+        return self.backends.open_store(self.ledger)
 
     @cached_property
     def shelf(self) -> ResultShelf:
+        if self.signer is None:
+            from sqai_defs.storage.s3 import ReadersObjects
+
+            return ResultShelf(ReadersObjects(self.store.objects))
         return ResultShelf(self.store.objects)
 
     @cached_property
-    def key(self) -> HostKey:
+    def signer(self) -> HostKey | None:
+        """None on a machine that only reads a shared ledger."""
         if pem := os.environ.get("SQAI_SIGNING_KEY"):
             return HostKey(pem.encode(), "SQAI_SIGNING_KEY")
-        return HostKey.at(self.state_folder / "host.key")
+        return None if self.is_shared else HostKey.at(self.state_folder / "host.key")
+
+    @cached_property
+    def key(self) -> HostKey:
+        if self.signer is None:
+            raise UsageError(
+                "signing_key_needed",
+                "Writing to a shared ledger needs SQAI_SIGNING_KEY: an Ed25519 private key in PEM form, the same for "
+                "every worker. Use .sqai/host.key of a moved project, or `openssl genpkey -algorithm ed25519`.",
+            )
+        return self.signer
+
+    def prepare_to_write(self) -> None:
+        """Find a missing key or a wrong store now, and not after a provider has been read."""
+        _ = self.key, self.store
 
     def store_lock(self, *, shared: bool = True) -> AbstractContextManager[None]:
         """Shared while a file is in use that the ledger doesn't yet refer to. `gc` takes it alone."""
-        return self.ledger.database.lock("the store", shared=shared, wait=_STORE_LOCK_SECONDS)
+        if not shared:
+            self.prepare_to_write()
+            check_pair(identify(self.ledger).id, self.store.objects)  # either may have been replaced since they opened
+        return self.ledger.database.lock(STORE_LOCK, shared=shared, wait=_STORE_LOCK_SECONDS)
 
     def trusts(self, public_key: str) -> bool:
-        if public_key == self.key.public:
+        if self.signer and public_key == self.signer.public:
             return True
         path = self.directory / TRUSTED_KEYS
         return path.exists() and public_key in self._current(path, read_public_keys)
@@ -124,12 +155,6 @@ class Host:
                 "untrusted_issuer",
                 f"{subject} is signed by {signer}, which isn't trusted. If the key is yours, add it to {TRUSTED_KEYS}.",
             )
-
-    def _database(self) -> Database:
-        return SqliteDatabase(self.state_folder / "ledger.sqlite")
-
-    def _objects(self) -> Objects:
-        return LocalObjects(self.state_folder / "store")
 
     def _current(self, path: Path, load: Callable[[Path], _T]) -> _T:
         with self._mutex, storing(f"read {path}"):

@@ -1,6 +1,7 @@
 """`gc`: removing stored files. The ledger itself is never pruned."""
 
 from datetime import timedelta
+from functools import partial
 
 from pydantic import Field
 
@@ -14,7 +15,7 @@ from sqai_defs.host.stored import StoredExecution, signed
 from sqai_defs.protocol.errors import UsageError
 from sqai_defs.protocol.quantities import milliseconds
 from sqai_defs.storage.ledger import Tables
-from sqai_defs.storage.objects import Listed, LocalObjects
+from sqai_defs.storage.objects import Listed, LocalObjects, Objects
 from sqai_defs.storage.store import rows_name
 
 _DRAFT_SECONDS = 3600
@@ -56,7 +57,8 @@ def collect(host: Host, retention: str | None, *, dry_run: bool) -> Collected:
 
                 host.ledger.write("removals", note)
             for each in rows:
-                objects.delete(each.name)
+                # In a transaction, which is refused if a restart of the database has cost us the lock.
+                host.ledger.write("removals", partial(_remove, objects, each.name))
     if not dry_run:
         for each in results:
             objects.delete(each.name)
@@ -65,6 +67,10 @@ def collect(host: Host, retention: str | None, *, dry_run: bool) -> Collected:
     removed = rows + results + drafts
     size = sum(each.size for each in removed)
     return Collected(dry_run=dry_run, files=len(removed), bytes=size, removed=sorted(each.name for each in removed))
+
+
+def _remove(objects: Objects, name: str, _: Tables) -> None:
+    objects.delete(name)
 
 
 def _abandoned_drafts(host: Host) -> list[Listed]:

@@ -70,6 +70,7 @@ def open_launch(
     """Admit every slot that will be read, and record the launch. Opening the same `launch_id` again continues it."""
     for name in (*options.slots, *options.excluded):
         collection.slot(name)
+    host.prepare_to_write()
     with ExitStack() as held:
         try:
             held.enter_context(host.ledger.database.lock(partition_lock(collection.name, key), wait=_LOCK_SECONDS))
@@ -82,6 +83,7 @@ def open_launch(
 
 def join_launch(host: Host, collection: Collection, key: str, launch_id: str, tries: int | None = None) -> Launch:
     """Take part, from any process, in a launch that is already open."""
+    host.prepare_to_write()
     with host.ledger.reading() as tables:
         execution = tables.current_execution(collection.name, key)
         row = _launch_row(tables, execution.execution_cid, launch_id) if execution else None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sqai_defs.host.diffing import Diff
     from sqai_defs.host.history import History
     from sqai_defs.host.launching import LaunchOptions
+    from sqai_defs.host.moving import Moved
     from sqai_defs.host.observations import Observations
     from sqai_defs.host.published import PublishedCollections
     from sqai_defs.readers.peeking import Peek
@@ -157,6 +158,17 @@ class Project(Host):
 
         return collect(self, retention, dry_run=dry_run)
 
+    def move(self) -> "Moved":
+        """Take the state in `.sqai` to SQAI_LEDGER_URL and SQAI_STORE_URL, with every CID unchanged."""
+        from sqai_defs.host.moving import move
+
+        moved = move(self)
+        try:
+            self.refresh_views()
+        except SqaiError as error:
+            moved.notes.append(error.message)
+        return moved
+
     def observations(self, collection: str, partition: Selection = None) -> "Observations":
         """The published rows, with their coverage. By default, of every expected partition."""
         from sqai_defs.host.observations import Observations
@@ -173,6 +185,13 @@ class Project(Host):
         from sqai_defs.host.warehouse import refresh_warehouse
 
         return refresh_warehouse(self, collections)
+
+    def refresh_views(self, collections: Sequence[str] | None = None) -> None:
+        """Views need a copy of every published row, so with a shared store only machines that have them keep them."""
+        from sqai_defs.host.warehouse import warehouse_path
+
+        if not self.is_shared or warehouse_path(self).exists():
+            self.warehouse(collections)
 
     @cached_property
     def collections(self) -> "PublishedCollections":
@@ -244,7 +263,7 @@ class Project(Host):
             except SqaiError as error:
                 report.partitions.append(self._refused(collection, key, error))
         try:
-            self.warehouse([collection.name])
+            (self.warehouse if needs_views else self.refresh_views)([collection.name])
         except SqaiError as error:
             if needs_views:
                 report.error = Problem.of(error)

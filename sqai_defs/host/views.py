@@ -9,7 +9,6 @@ from sqai_defs.host.clock import stamp
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.published import dataset_partitions
 from sqai_defs.host.status import Standing
-from sqai_defs.storage.store import rows_name
 from sqai_defs.tables.relation import identifier, literal, observations_sql
 
 PRIVATE = "_sqai"
@@ -68,8 +67,7 @@ def view_statements(host: Host, collection: Collection) -> Iterator[str]:
     yield _table(private(name, "calendar"), _CALENDAR, list(_calendar(host, collection)))
 
     files = {part.file for each in published for part in each.parts}
-    for file in files:
-        host.store.objects.fetch(rows_name(file))
+    host.store.gather(files)
     observations = observations_sql(collection.shape, published, {file: host.store.path(file) for file in files})
     yield f"CREATE SCHEMA IF NOT EXISTS {schema}"
     yield f"CREATE OR REPLACE VIEW {schema}.observations AS {observations}"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sqai_defs.host.observations import Observations
 
 
-class SqaiResource(dg.ConfigurableIOManager):
+class SqaiResource(dg.ConfigurableIOManager, dg.ConfigurableResource[Any]):
     """A project's collections: queries through its policy-gated engine, and rows with their coverage."""
 
     project_dir: str | None = Field(None, description="The project's folder. Default: SQAI_PROJECT, else this folder.")
@@ -80,7 +80,7 @@ class SqaiResource(dg.ConfigurableIOManager):
 
     def refresh_views(self, collection: str) -> None:
         self._changed.discard(collection)
-        self.project.warehouse([collection])
+        self.project.refresh_views([collection])
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:

@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 from sqai_defs.protocol.errors import SqaiError
 
+STORE_LOCK = "the store"
+"""Shared by those who have a file that the ledger doesn't name yet, and taken alone by `gc`."""
+
 
 class Connection(Protocol):
     """Statements mark parameters with `?`."""
@@ -24,7 +27,10 @@ class Database(Protocol):
     """Failures raise `StorageError`, and a commit whose outcome isn't known raises `CommitUnknown`."""
 
     def transaction(self, writing: str | None) -> AbstractContextManager[Connection]:
-        """Writers that name the same thing run one at a time. With None, a consistent read."""
+        """Writers that name the same thing run one at a time. With None, a consistent read.
+
+        A writer is refused if this process believes that it has the store lock, and doesn't.
+        """
 
     def lock(self, name: str, *, shared: bool = False, wait: float = 0.0) -> AbstractContextManager[None]:
         """Held until released or the process dies. Raises `LockBusy` after `wait` seconds."""

@@ -8,6 +8,9 @@ from typing import NamedTuple, Protocol
 from sqai_defs.storage import durable
 from sqai_defs.storage.errors import storing
 
+MARKER = "store.json"
+"""Names the ledger that the store belongs to."""
+
 
 class Listed(NamedTuple):
     name: str
@@ -27,6 +30,8 @@ class Objects(Protocol):
     def fetch(self, name: str, *, again: bool = False) -> None:
         """See that the object, if it exists, is at `root / name`. `again` distrusts a local copy."""
 
+    def marker(self) -> bytes | None: ...
+
     def listing(self, folder: str) -> Iterator[Listed]: ...
 
     def delete(self, name: str) -> None: ...
@@ -42,6 +47,10 @@ class LocalObjects:
 
     def fetch(self, name: str, *, again: bool = False) -> None:
         """They are already there."""
+
+    def marker(self) -> bytes | None:
+        with storing(f"read {MARKER}"):
+            return (self.root / MARKER).read_bytes() if (self.root / MARKER).exists() else None
 
     def listing(self, folder: str) -> Iterator[Listed]:
         with storing(f"list {folder}"):

@@ -50,6 +50,9 @@ class RowStore:
         """Where the file is once located."""
         return f"{self.objects.root}/{rows_name(file)}"
 
+    def gather(self, files: Iterable[str]) -> None:
+        """See that each file is at its `path`. In a local store they are."""
+
     def locate(self, files: Iterable[str]) -> list[str]:
         """Local paths whose bytes are verified. A file is hashed again only if it was touched since the last time."""
         return [self._locate(file) for file in files]
