@@ -139,7 +139,7 @@ def seal_capture(context: dg.OpExecutionContext, sqai: SqaiResource) -> Iterator
         sqai.refresh_views(collection.name)
     except SqaiError as error:
         context.log.warning(error.message)
-    yield dg.Output(None, metadata=facts, data_version=dg.DataVersion(str(report.evidence_cid)))
+    yield metadata.output(facts, str(report.evidence_cid))
     if report.binding_cid:
         yield behind_evaluation(collection, report)
 

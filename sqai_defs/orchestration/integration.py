@@ -79,7 +79,7 @@ def _publish(
     for report in published:
         facts, version = metadata.of_integration(project, collection, report, sqai.engine), str(report.binding_cid)
         if report.partition == own:
-            yield dg.Output(None, metadata=facts, data_version=dg.DataVersion(version))
+            yield metadata.output(facts, version)
         else:
             partition = dagster_key(collection.partitions, report.partition)
             yield metadata.materialization(context.asset_key, partition, facts, version)

@@ -4,6 +4,7 @@ Text from declarations, providers and rows goes only into text and table entries
 """
 
 import json
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -103,6 +104,11 @@ def of_integration(project: Project, collection: Collection, report: PartitionRe
         is_table = "columns" in answer
         facts[f"result: {name}"] = table(answer["columns"], answer["rows"]) if is_table else _cell(answer["value"])
     return facts | {"preview": _preview(project, collection, report.partition, engine)}
+
+
+def output(facts: Metadata, version: str) -> dg.Output[None]:
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return dg.Output(None, metadata=facts, data_version=dg.DataVersion(version))
 
 
 def materialization(key: dg.AssetKey, partition: str | None, facts: Metadata, version: str) -> dg.AssetMaterialization:
