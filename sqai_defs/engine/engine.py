@@ -76,7 +76,7 @@ class Engine:
 
         def answer() -> Answer:
             spec = parse_request(request)
-            asked_rows = spec.limit if isinstance(spec, QuerySpec) else None
+            asked_rows = spec.limit if isinstance(spec, QuerySpec) else limits.RESULT_ROWS
             return self._first_page(spec, {}, page or Page(asked_rows or limits.PAGE_ROWS))
 
         return self._refusing(answer)

@@ -52,9 +52,9 @@ class Querying:
         limit = limits.RESULT_ROWS if plan.limit is None else plan.limit
         shown = ", ".join(_fetched(compiled.names[column.name], column.contract) for column in plan.columns)
         cut = f"{_order_by(compiled.order(plan.ordering))} LIMIT {limit} OFFSET {plan.offset}"
-        # Groups that a limit will cut are counted as they go by; counting afterwards would aggregate twice.
-        counted = not plan.plain and plan.limit is not None
+        counted = not plan.plain
         if counted:
+            # Groups are counted as they go by, since counting afterwards would aggregate twice.
             sql = f"WITH found AS MATERIALIZED ({compiled.sql}) SELECT {shown}, (SELECT count(*) FROM found) FROM found"
         else:
             sql = f"SELECT {shown} FROM ({compiled.sql})"

@@ -38,6 +38,7 @@ class Session:
         self._connection = duckdb.connect(
             config={
                 "threads": 1,
+                "async_threads": 0,
                 "memory_limit": f"{memory_bytes}B",
                 "temp_directory": spill,
                 "autoinstall_known_extensions": False,

@@ -13,6 +13,8 @@ Paths = Mapping[str, str | PathLike[str]]
 
 BOOLEAN = ValueContract("boolean")
 
+# DuckDB copies the list of labels for each file that it looks one up for, so one long list takes quadratic time.
+_FILES_A_READ = 256
 _SQL_TYPES = {
     "string": "VARCHAR",
     "json": "VARCHAR",
@@ -81,9 +83,9 @@ def observations_sql(
             complete = partition.complete
             files += [(fspath(paths[p.file]), p.source, partition.key, complete) for p in partition.parts if p.rows]
         # A field called file_index hides DuckDB's own, and then each file must be read by itself.
-        hidden = any(name.lower() == "file_index" for name in stored)
-        for run in filter(None, [[file] for file in files] if hidden else [files]):
-            locations, *labels = zip(*run, strict=True)
+        step = 1 if any(name.lower() == "file_index" for name in stored) else _FILES_A_READ
+        for start in range(0, len(files), step):
+            locations, *labels = zip(*files[start : start + step], strict=True)
             expressions = {name: f"part.{identifier(name)}" for name in stored}
             for name, values in zip((shape.source_field, PARTITION_KEY, COVERAGE_COMPLETE), labels, strict=True):
                 if name in names:

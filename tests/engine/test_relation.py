@@ -42,3 +42,10 @@ def test_an_unreadable_partition_fails_only_the_reads_that_include_it(tmp_path):
     for condition in ("TRUE", "n = 1", "source = 'a'", "coverage_complete", "n IS NOT NULL"):
         with pytest.raises(duckdb.Error, match="Capture 2026-01-02 again"):
             rows_of(published, condition)
+
+
+def test_hundreds_of_files_keep_their_labels_and_order(tmp_path):
+    slots = [f"s{n:03}" for n in range(300)]
+    days = {day: {slot: [[n % 7]] for n, slot in enumerate(slots)} for day in ("2026-01-01", "2026-01-02")}
+    expected = [(rows[0][0], slot, day, True) for day in days for slot, rows in days[day].items()]
+    assert rows_of(Published(tmp_path, {"n": "integer"}, slots).publish(days)) == expected
