@@ -2,8 +2,7 @@
 
 import math
 from fractions import Fraction
-from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,22 +10,42 @@ from sqai_defs.engine.capabilities.kinds import Array, Categories
 from sqai_defs.engine.capabilities.refusals import require_defined, require_within
 
 MAX_CROSSTAB_CELLS = 1_000_000
+_BLOCK = 2**15
+_FEW = 200
+_LARGEST = 1e290
+
+Quotient = TypeVar("Quotient", float, Array)
 
 
 def total(values: Array) -> float:
     """The exact sum, rounded once."""
-    return math.fsum(_view(values))
+    return math.fsum(_terms(values))
 
 
 def average(values: Array) -> float:
-    """The sum is kept to twice a float's precision, so the mean of equal values is that value."""
-    rounded = total(values)
-    remainder = math.fsum(chain(_view(values), [-rounded]))
-    return float((Fraction(rounded) + Fraction(remainder)) / len(values))
+    """The exact mean, rounded once, so the mean of equal values is that value."""
+    terms, exact = _terms(values), Fraction(0)
+    while part := math.fsum(terms):
+        exact += Fraction(part)
+        terms.append(-part)
+    return float(exact / len(values))
 
 
-def _view(values: Array) -> Any:
-    return np.ascontiguousarray(values, dtype=np.float64).data
+def _terms(values: Array) -> list[float]:
+    """A few floats with exactly the same sum as the values."""
+    terms: list[float] = []
+    for start in range(0, len(values), _BLOCK):
+        rest = values[start : start + _BLOCK].astype(np.float64)
+        while len(rest) > _FEW and (largest := max(rest.max(), -rest.min())) < _LARGEST:
+            # Adding and removing a large power of two rounds every value to one grid, on which any sum is exact.
+            shift = math.ldexp(4 * _BLOCK, math.frexp(largest)[1])
+            rounded = rest + shift - shift
+            terms.append(float(rounded.sum()))
+            rest -= rounded
+            if 2 * np.count_nonzero(left := rest != 0) < len(rest):
+                rest = rest[left]
+        terms += rest.tolist()
+    return terms
 
 
 def centered(values: Array) -> Array:
@@ -39,9 +58,13 @@ def varying(values: Array) -> Array:
     return values
 
 
-def ratio(numerator: Any, denominator: Any, name: str) -> Any:
-    require_defined(np.all(denominator), f"It is undefined because {name} is zero.")
-    return numerator / denominator
+def ratio(numerator: Quotient, denominator: Any, name: str) -> Quotient:
+    require_defined(
+        denominator.all() if isinstance(denominator, np.ndarray) else denominator,
+        f"It is undefined because {name} is zero.",
+    )
+    quotient: Quotient = numerator / denominator
+    return quotient
 
 
 def nulls_first(values: Array, length: int) -> Array:

@@ -14,6 +14,7 @@ from sqai_defs.engine.capabilities.results import to_json
 MAX_FIELDS = 200
 COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 
+_EXACT_DIGITS = 15
 _ELEMENTS: dict[str, Any] = {"number": float, "flag": bool, "date": date, "text": str, "label": Label}
 _FIELD_TYPES = {
     "number": ["number", "decimal", "boolean"],
@@ -103,16 +104,20 @@ def _names(distinct: Any) -> list[Label]:
 def _floats(field: Any) -> Array:
     if arrow.types.is_decimal(field.type):
         # Arrow's own cast can miss the nearest float, and then a decimal column would differ from its literals.
+        if field.type.precision <= _EXACT_DIGITS:
+            narrow = field.cast(arrow.decimal64(field.type.precision, field.type.scale))
+            digits = arrow.chunked_array([chunk.view(arrow.int64()) for chunk in narrow.chunks], arrow.int64())
+            return _floats(digits) / float(10**field.type.scale)
         field = field.cast(arrow.string())
     field = field.cast(arrow.float64(), safe=False)
     if not field.null_count:
-        return _numpy(field)
+        return numpy_of(field)
     values = np.full(len(field), np.nan)
-    values[_numpy(field.is_valid().cast(arrow.uint8())) == 1] = _floats(field.drop_null())
+    values[numpy_of(field.is_valid().cast(arrow.uint8())) == 1] = _floats(field.drop_null())
     return values
 
 
-def _numpy(field: Any) -> Array:
+def numpy_of(field: Any) -> Array:
     # Arrow's `to_numpy` imports pandas when it is installed, which costs a third of a second.
     return np.concatenate([np.empty(0), *(np.from_dlpack(chunk) for chunk in field.chunks if len(chunk))])
 

@@ -7,7 +7,7 @@ them gives the hashed bytes back, and a process that only runs queries never par
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -41,11 +41,14 @@ class Contract:
 
     @cached_property
     def _index(self) -> Index:
-        return Index(self._capabilities.values())
+        return Index(self)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self._capabilities)
+
+    def __iter__(self) -> Iterator[Capability]:
+        return iter(self._capabilities.values())
 
     def get(self, name: str) -> Capability | None:
         return self._capabilities.get(name)

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from sqai_defs.engine.capabilities import columns
+from sqai_defs.engine.capabilities import columns, rows
 from sqai_defs.engine.capabilities.kinds import Column
 from sqai_defs.engine.capabilities.libraries import one_quiet_thread
 from sqai_defs.engine.capabilities.refusals import invalid, require_rows, require_within, undefined
@@ -48,6 +48,7 @@ class Declared:
     example: tuple[Any, ...]
     keywords: str
     ordered: bool
+    per_row: bool | tuple[str, ...]
     min_rows: int
     stated_max_rows: int | None
 
@@ -84,13 +85,14 @@ class Declared:
             "defined_in": self.defined_in,
             "summary": " ".join((self.function.__doc__ or "").split()),
             "keywords": self.keywords,
-            "parameters": [_described(name, wanted) for name, wanted in self._inputs.items()],
+            "parameters": [_described(name, wanted, bool(self.per_row)) for name, wanted in self._inputs.items()],
             "returns": spell(self._signature.return_annotation),
             "example": example | {"seed": 42} if self._seeded else example,
             "determinism": self.determinism,
             "read_only": True,
             "seeded": self._seeded,
             "ordered": self.ordered,
+            "per_row": bool(self.per_row),
             "rows": {"min": self.min_rows, "max": self._max_rows} if takes_rows else None,
         }
 
@@ -115,6 +117,11 @@ class Declared:
         return values, arguments
 
     def run(self, literals: dict[str, Any], bound: Mapping[str, Any], seed: int | None) -> Any:
+        if self._skips_nulls:
+            bound, kept = rows.without_nulls(bound)
+            if kept is not None:
+                members = () if isinstance(self.per_row, bool) else self.per_row
+                return rows.realigned(self.run(literals, bound, seed), members, kept)
         values = dict(literals)
         for name, data in bound.items():
             if column := self._inputs[name].column:
@@ -122,6 +129,9 @@ class Declared:
                 values[name] = columns.from_arrow(column, name, data)
         if bound:
             self._check_alignment(values)
+        for names in self._reordered:
+            if given := [name for name in names if values[name] is not None]:
+                values.update(zip(given, rows.in_fixed_order([values[name] for name in given]), strict=True))
         if self._seeded:
             values["rng"] = np.random.Generator(np.random.PCG64(seed))
         try:
@@ -133,21 +143,35 @@ class Declared:
             # A library's own message might quote the data.
             raise undefined(NOT_FINITE) from error
 
-    def _check_size(self, name: str, rows: int, width: int) -> None:
-        if not self.min_rows <= rows <= self._max_rows or rows * width > MAX_CELLS:
-            require_rows(rows, self.min_rows, f"rows in `{name}`")
-            require_within(rows, self._max_rows, f"rows in `{name}`")
-            require_within(rows * width, MAX_CELLS, f"cells in `{name}`")
+    def _check_size(self, name: str, count: int, width: int) -> None:
+        if not self.min_rows <= count <= self._max_rows or count * width > MAX_CELLS:
+            require_rows(count, self.min_rows, f"rows in `{name}`")
+            require_within(count, self._max_rows, f"rows in `{name}`")
+            require_within(count * width, MAX_CELLS, f"cells in `{name}`")
 
     @cached_property
     def _aligned(self) -> list[str]:
         return [name for name, wanted in self._inputs.items() if wanted.column and wanted.column.aligned]
 
+    @cached_property
+    def _skips_nulls(self) -> bool:
+        return bool(self.per_row) and not any(
+            wanted.column.keeps_nulls for wanted in self._inputs.values() if wanted.column
+        )
+
+    @cached_property
+    def _reordered(self) -> list[list[str]]:
+        """The sets of columns to put in a fixed order. Exact sums need none."""
+        if self.determinism == "exact" or self.ordered or self.per_row:
+            return []
+        apart = [[name] for name, wanted in self._inputs.items() if wanted.column and not wanted.column.aligned]
+        return [self._aligned, *apart]
+
     def _check_alignment(self, values: dict[str, Any]) -> None:
         if len(self._aligned) > 1:
-            rows = {name: columns.row_count(values[name]) for name in self._aligned if values.get(name) is not None}
-            if len(set(rows.values())) > 1:
-                counts = " and ".join(f"`{name}` has {count:,}" for name, count in rows.items())
+            sizes = {name: columns.row_count(values[name]) for name in self._aligned if values.get(name) is not None}
+            if len(set(sizes.values())) > 1:
+                counts = " and ".join(f"`{name}` has {count:,}" for name, count in sizes.items())
                 raise invalid(f"Its rows must pair up, but {counts}. Bind the fields together, or give equal lists.")
 
 
@@ -160,7 +184,7 @@ def _input(parameter: inspect.Parameter) -> _Input:
     return _Input(parameter.annotation, parameter.default, marks[-1], literal | None if len(options) > 1 else literal)
 
 
-def _described(name: str, wanted: _Input) -> Json:
+def _described(name: str, wanted: _Input, per_row: bool) -> Json:
     described: Json = {"name": name, "type": spell(wanted.annotation)}
     if wanted.default is not inspect.Parameter.empty:
         described |= {"required": False, "default": wanted.default}
@@ -169,7 +193,7 @@ def _described(name: str, wanted: _Input) -> Json:
             "binds": "columns" if column.several else "column",
             "accepts": columns.field_types(column),
             "aligned": column.aligned,
-            "keeps_nulls": column.keeps_nulls,
+            "keeps_nulls": column.keeps_nulls or per_row,
         }
     return described
 
@@ -179,13 +203,17 @@ def _declare(
     *example: Any,
     also: str = "",
     ordered: bool = False,
+    per_row: bool | tuple[str, ...] = False,
     min_rows: int = 1,
     max_rows: int | None = None,
 ) -> Callable[[Function], Function]:
-    """`example` fills the first parameters, `also` is other words to find it by, and the docstring is the summary."""
+    """`example` fills the first parameters, `also` is other words to find it by, and the docstring is the summary.
+
+    `per_row` says that the result, or the named members of it, must line up with the rows of the input.
+    """
 
     def register(function: Function) -> Function:
-        declared = Declared(function, determinism, example, also, ordered, min_rows, max_rows)
+        declared = Declared(function, determinism, example, also, ordered, per_row, min_rows, max_rows)
         DECLARED[declared.name] = declared
         return function
 

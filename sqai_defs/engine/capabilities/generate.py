@@ -6,7 +6,10 @@ from importlib import import_module
 from sqai_defs.engine.capabilities import catalogue
 from sqai_defs.engine.capabilities.contract import FORMAT, PINNED, Contract, code_hash
 from sqai_defs.engine.capabilities.declare import DECLARED
+from sqai_defs.engine.capabilities.reference import reference_page
 from sqai_defs.protocol.cid import Json, canonical, cid
+
+REFERENCE = PINNED.parents[1] / "docs" / "capabilities.md"
 
 
 def contract_file() -> bytes:
@@ -22,6 +25,7 @@ def main() -> None:
     pinned = contract_file()
     PINNED.write_bytes(pinned)
     contract = Contract(pinned)
+    REFERENCE.write_bytes(reference_page(contract).encode())
     print(f"{len(contract.names)} capabilities, {contract.hash}")
 
 

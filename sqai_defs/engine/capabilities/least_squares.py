@@ -26,7 +26,7 @@ class Solution(NamedTuple):
 
     @property
     def standard_errors(self) -> Array:
-        return np.sqrt(np.diag(self.unit_covariance) * self.squared_error / self.freedom)
+        return np.asarray(np.sqrt(np.diag(self.unit_covariance) * self.squared_error / self.freedom))
 
 
 def with_intercept(features: Array) -> Array:

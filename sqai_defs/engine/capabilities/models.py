@@ -98,8 +98,8 @@ class Term(Described):
     """A coefficient times some inputs, divided by others."""
 
     coefficient: float = 1
-    times: Annotated[list[Name], Meta(max_length=10)] = []  # noqa: RUF012 (msgspec copies an empty default)
-    over: Annotated[list[Name], Meta(max_length=10)] = []  # noqa: RUF012
+    times: Annotated[list[Name], Meta(max_length=10)] = []
+    over: Annotated[list[Name], Meta(max_length=10)] = []
 
 
 Input = float | Normal | Lognormal | Uniform | Triangular | Exponential | Poisson | Bernoulli | Discrete

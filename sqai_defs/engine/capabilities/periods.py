@@ -19,4 +19,4 @@ def numbers(dates: Array, unit: Unit) -> Array:
 
 def starts(periods: Array, unit: Unit) -> Array:
     base, length, phase = _UNITS[unit]
-    return (periods * length - phase).astype(f"datetime64[{base}]").astype("datetime64[D]")
+    return np.asarray((periods * length - phase).astype(f"datetime64[{base}]").astype("datetime64[D]"))

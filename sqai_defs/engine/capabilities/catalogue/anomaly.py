@@ -28,14 +28,14 @@ def _outside(values: Array, low: float, high: float) -> Outliers:
     return Outliers(low, high, rows, values[rows])
 
 
-@exact(SPIKED, 2, also="unusual extreme sigma", ordered=True, min_rows=2)
+@exact(SPIKED, 2, also="outliers unusual abnormal odd extreme sigma", per_row=("rows",), min_rows=2)
 def zscore(values: Numbers, threshold: Positive = 3) -> Outliers:
     """Outliers more than `threshold` sample standard deviations from the mean."""
     mean, reach = average(values), threshold * stats.std(values)
     return _outside(values, mean - reach, mean + reach)
 
 
-@exact(SPIKED, also="unusual robust", ordered=True)
+@exact(SPIKED, also="outliers unusual robust", per_row=("rows",))
 def mad(values: Numbers, threshold: Positive = 3.5) -> Outliers:
     """Outliers whose modified z-score, 0.6745 (x - median) / MAD, is beyond `threshold`."""
     middle, spread = stats.median(values), stats.mad(values)
@@ -45,7 +45,7 @@ def mad(values: Numbers, threshold: Positive = 3.5) -> Outliers:
     return _outside(values, middle - threshold * spread / 0.6745, middle + threshold * spread / 0.6745)
 
 
-@exact(SPIKED, also="unusual extreme detect tukey fences box plot", ordered=True)
+@exact(SPIKED, also="outliers unusual abnormal odd suspicious extreme detect tukey fences box plot", per_row=("rows",))
 def iqr(values: Numbers, multiplier: Positive = 1.5) -> Outliers:
     """Outliers more than `multiplier` interquartile ranges beyond the quartiles."""
     first, third = stats.quantiles(values, [0.25, 0.75])
@@ -109,12 +109,12 @@ def cusum(values: Numbers, target: float, std: Positive, slack: NonNegative = 0.
     return Cusum(upper, lower, np.flatnonzero(np.maximum(upper, lower) > threshold))
 
 
-@pinned(TABLE, also="multivariate outliers", ordered=True, min_rows=3)
+@pinned(TABLE, also="multivariate outliers", per_row=True, min_rows=3)
 def mahalanobis(table: Table) -> Array:
     """Each row's distance from the mean row, allowing for the columns' sample covariance."""
     deviations = varying(table.values) - table.values.mean(axis=0)
     precision = least_squares(deviations, deviations[:, 0]).unit_covariance * (len(deviations) - 1)
-    return np.sqrt(((deviations @ precision) * deviations).sum(axis=1).clip(min=0))
+    return np.asarray(np.sqrt(((deviations @ precision) * deviations).sum(axis=1).clip(min=0)))
 
 
 class Benford(NamedTuple):

@@ -31,28 +31,28 @@ def _day_of_month(dates: Array) -> Array:
     return (dates - period_start(dates, "month")).astype(np.int64) + 1
 
 
-@exact(STARTS, ENDS, also="difference elapsed duration datediff", ordered=True)
+@exact(STARTS, ENDS, also="how many difference elapsed duration datediff", per_row=True)
 def days_between(start: Dates, end: Dates) -> Integers:
     """Calendar days from each start date to its end date."""
     return (end - start).astype(np.int64)
 
 
-@exact(STARTS, ENDS, also="tenure", ordered=True)
+@exact(STARTS, ENDS, also="tenure", per_row=True)
 def months_between(start: Dates, end: Dates) -> Integers:
     """Whole months from each start date to its end date; a short month's last day completes a month."""
     first, last = np.minimum(start, end), np.maximum(start, end)
     months = periods.numbers(last, "month") - periods.numbers(first, "month")
-    return (months - (_shift_months(first, months) > last)) * np.where(end < start, -1, 1)
+    return np.asarray((months - (_shift_months(first, months) > last)) * np.where(end < start, -1, 1))
 
 
-@exact(["1990-06-15"], "2026-06-14", also="old birthday birth", ordered=True)
+@exact(["1990-06-15"], "2026-06-14", also="old birthday birth", per_row=True)
 def age(born: Dates, as_of: date) -> Integers:
     """Completed years on a date; 29 February's anniversary is the 28th in other years."""
     require(born.max() <= np.datetime64(as_of), "`as_of` can't be before a date of birth.")
     return months_between(born, np.full(len(born), np.datetime64(as_of))) // 12
 
 
-@exact(STARTS, ENDS, "30/360", also="day count yearfrac accrual", ordered=True)
+@exact(STARTS, ENDS, "30/360", also="day count yearfrac accrual", per_row=True)
 def year_fraction(
     start: Dates, end: Dates, basis: Literal["act/365", "act/360", "30/360", "30e/360"] = "act/365"
 ) -> Array:
@@ -61,10 +61,10 @@ def year_fraction(
         return days_between(start, end) / int(basis[-3:])
     first, last = _day_of_month(start).clip(max=30), _day_of_month(end)
     last = np.where((first == 30) | (basis == "30e/360"), last.clip(max=30), last)
-    return (30 * (periods.numbers(end, "month") - periods.numbers(start, "month")) + last - first) / 360
+    return np.asarray((30 * (periods.numbers(end, "month") - periods.numbers(start, "month")) + last - first) / 360)
 
 
-@exact(STARTS, 30, also="shift subtract due", ordered=True)
+@exact(STARTS, 30, also="shift subtract due", per_row=True)
 def add_days(dates: Dates, days: Offset) -> Days:
     """Each date moved by a number of calendar days."""
     return dates + np.timedelta64(days, "D")
@@ -72,18 +72,18 @@ def add_days(dates: Dates, days: Offset) -> Days:
 
 def _shift_months(dates: Array, months: Any) -> Array:
     month = periods.numbers(dates, "month") + months
-    return np.minimum(
-        periods.starts(month, "month") + (_day_of_month(dates) - 1), periods.starts(month + 1, "month") - 1
+    return np.asarray(
+        np.minimum(periods.starts(month, "month") + (_day_of_month(dates) - 1), periods.starts(month + 1, "month") - 1)
     )
 
 
-@exact(STARTS, 1, also="edate years renewal", ordered=True)
+@exact(STARTS, 1, also="edate years renewal", per_row=True)
 def add_months(dates: Dates, months: Offset) -> Days:
     """Each date moved by whole months, or to the last day of a month that is too short."""
     return _shift_months(dates, months)
 
 
-@exact(STARTS, ENDS, also="networkdays weekdays", ordered=True)
+@exact(STARTS, ENDS, also="networkdays weekdays", per_row=True)
 def business_days_between(
     start: Dates, end: Dates, holidays: Holidays = None, weekend: Weekend = "sat-sun"
 ) -> Integers:
@@ -91,13 +91,13 @@ def business_days_between(
     return np.busday_count(start, end, busdaycal=_calendar(holidays, weekend))
 
 
-@exact(STARTS, 10, also="deadline settlement delivery", ordered=True)
+@exact(STARTS, 10, also="working days deadline settlement delivery", per_row=True)
 def add_business_days(dates: Dates, days: Offset, holidays: Holidays = None, weekend: Weekend = "sat-sun") -> Days:
     """The nth working day after (or before) each date, as Excel's WORKDAY; 0 rolls forward to a working day."""
     return np.busday_offset(dates, days, "backward" if days > 0 else "forward", busdaycal=_calendar(holidays, weekend))
 
 
-@exact(DAYS, also="weekend holiday", ordered=True)
+@exact(DAYS, also="weekend holiday", per_row=True)
 def is_business_day(
     dates: Dates, holidays: Holidays = None, weekend: Weekend = "sat-sun"
 ) -> Annotated[Array, "list[boolean]"]:
@@ -105,7 +105,7 @@ def is_business_day(
     return np.is_busday(dates, busdaycal=_calendar(holidays, weekend))
 
 
-@exact(DAYS, ordered=True)
+@exact(DAYS, per_row=True, also="day of week")
 def weekday(dates: Dates) -> Integers:
     """Day of the week, from 1 for Monday to 7 for Sunday."""
     return days_between(period_start(dates, "week"), dates) + 1
@@ -116,7 +116,7 @@ class Numbered(NamedTuple):
     number: Integers
 
 
-@exact(DAYS, also="calendar", ordered=True)
+@exact(DAYS, also="calendar", per_row=("year", "number"))
 def iso_week(dates: Dates) -> Numbered:
     """ISO 8601 week number and the year that it belongs to."""
     thursdays = period_start(dates, "week") + 3
@@ -125,20 +125,20 @@ def iso_week(dates: Dates) -> Numbered:
     )
 
 
-@exact(DAYS, 4, also="financial", ordered=True)
+@exact(DAYS, 4, also="financial", per_row=("year", "number"))
 def fiscal_quarter(dates: Dates, first_month: Annotated[int, Meta(ge=1, le=12)] = 1) -> Numbered:
     """Quarter of a fiscal year that starts in `first_month` and is named for the calendar year in which it ends."""
     years, months = np.divmod(periods.numbers(dates, "month") + (13 - first_month) % 12, 12)
     return Numbered(1970 + years, months // 3 + 1)
 
 
-@exact(DAYS, "quarter", also="truncate floor beginning", ordered=True)
+@exact(DAYS, "quarter", also="truncate floor beginning", per_row=True)
 def period_start(dates: Dates, unit: periods.Unit = "month") -> Days:
     """First day of each date's week (Monday), month, quarter or year."""
     return periods.starts(periods.numbers(dates, unit), unit)
 
 
-@exact(DAYS, also="eomonth", ordered=True)
+@exact(DAYS, also="eomonth", per_row=True)
 def period_end(dates: Dates, unit: periods.Unit = "month") -> Days:
     """Last day of each date's week (Sunday), month, quarter or year."""
     return periods.starts(periods.numbers(dates, unit) + 1, unit) - 1

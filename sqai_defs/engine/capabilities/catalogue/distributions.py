@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
@@ -64,11 +65,14 @@ def _standardized_fit(distribution: Any, values: Array) -> tuple[float, ...]:
     """scipy's numerical fits are only reliable near a location of 0 and a scale of 1."""
     center, unit = stats.median(values), stats.iqr(values) or stats.std(values)
     *shapes, location, scale = distribution.fit((values - center) / unit, optimizer=_tight_optimizer)
+    require_defined(scale > 1e-6, "So many values are equal that the best fit has no spread.")
     return *shapes, center + unit * location, unit * scale
 
 
 def _tight_optimizer(loss: Any, start: Any, args: Any, disp: int) -> Any:
-    return scipy.optimize.fmin(loss, start, args, xtol=1e-8, ftol=1e-8, disp=disp)
+    # The default first steps are a share of each starting value, so a location that starts at 0 would never move.
+    simplex = np.vstack([start, start + np.eye(len(start)) / 4])
+    return scipy.optimize.fmin(loss, start, args, xtol=1e-8, ftol=1e-8, maxfun=2000, disp=disp, initial_simplex=simplex)
 
 
 def _weibull_fit(values: Array) -> tuple[float, float]:
@@ -88,8 +92,8 @@ def _negative_binomial_fit(values: Array) -> tuple[float, float]:
     return successes, successes / (successes + mean)
 
 
-_LOCATION_SCALE = {"location": (float, 10), "scale": (Positive, 2)}
-_SHAPE_SCALE = {"shape": (Shape, 2), "scale": (Positive, 3)}
+_LOCATION_SCALE: dict[str, tuple[Any, float]] = {"location": (float, 10), "scale": (Positive, 2)}
+_SHAPE_SCALE: dict[str, tuple[Any, float]] = {"shape": (Shape, 2), "scale": (Positive, 3)}
 
 FAMILIES = {
     "normal": Family(
@@ -280,11 +284,15 @@ FAMILIES = {
 }
 
 
+def _frozen(family: Family, parameters: dict[str, float]) -> Any:
+    distribution = family.freeze(**parameters)
+    require(not math.isnan(distribution.support()[0]), f"These parameters don't describe the {family.title}.")
+    return distribution
+
+
 def _evaluate(family: Family, method: str, at: Any, parameters: dict[str, float]) -> Any:
     with np.errstate(over="ignore"):  # Far tails overflow on their way to an honest 0 or 1.
-        distribution = family.freeze(**parameters)
-        require(not math.isnan(distribution.support()[0]), f"These parameters don't describe a {family.title}.")
-        return getattr(distribution, method)(at)
+        return getattr(_frozen(family, parameters), method)(at)
 
 
 def _declare(name: str, family: Family) -> None:
@@ -294,12 +302,16 @@ def _declare(name: str, family: Family) -> None:
         return float(_evaluate(family, density, x, parameters))
 
     def cdf(x: float, upper_tail: bool, **parameters: float) -> float:
-        return float(
-            _evaluate(family, "sf" if upper_tail else "cdf", math.floor(x) if family.discrete else x, parameters)
-        )
+        return float(_evaluate(family, "sf" if upper_tail else "cdf", x // 1 if family.discrete else x, parameters))
 
     def quantile(q: float, **parameters: float) -> float:
-        return float(_evaluate(family, "ppf", q, parameters))
+        if not family.discrete:
+            return float(_evaluate(family, "ppf", q, parameters))
+        # scipy's own search may never end for extreme parameters.
+        distribution, counts = _frozen(family, parameters), range(2**53)
+        least = bisect_left(counts, q, key=distribution.cdf)
+        require_defined(least in counts, "The quantile is too large to count exactly.")
+        return least
 
     def publish(
         function: Any,

@@ -27,7 +27,7 @@ def _rate(successes: int, trials: int) -> float:
     return successes / trials
 
 
-@pinned(VALUES, also="margin of error average", min_rows=2)
+@pinned(VALUES, also="confidence interval precise margin of error average", min_rows=2)
 def mean_interval(values: Numbers, confidence: Level = 0.95) -> Interval:
     """Confidence interval of a mean, from Student's t."""
     mean, reach = (
@@ -37,7 +37,7 @@ def mean_interval(values: Numbers, confidence: Level = 0.95) -> Interval:
     return Interval(mean, mean - reach, mean + reach)
 
 
-@pinned(45, 200, also="margin of error conversion poll percentage")
+@pinned(45, 200, also="confidence interval rate margin of error conversion poll percentage")
 def proportion_interval(
     successes: Count, trials: Size, confidence: Level = 0.95, method: Literal["wilson", "exact"] = "wilson"
 ) -> Interval:
@@ -72,7 +72,7 @@ def ab_test(
     treatment_trials: Size,
     confidence: Level = 0.95,
 ) -> AbTest:
-    """Compares two conversion rates by a pooled z test, with the relative lift and a Wald interval of the difference."""
+    """Compares two conversion rates by a pooled z test, with relative lift and a Wald interval of the difference."""
     a, b = _rate(control_successes, control_trials), _rate(treatment_successes, treatment_trials)
     pooled = _rate(control_successes + treatment_successes, control_trials + treatment_trials)
     z = ratio(b - a, math.sqrt(pooled * (1 - pooled) * (1 / control_trials + 1 / treatment_trials)), "the variance")
@@ -137,7 +137,7 @@ def _spreads(a: float, b: float) -> tuple[float, float]:
     return math.sqrt((a + b) * (1 - (a + b) / 2)), math.sqrt(a * (1 - a) + b * (1 - b))
 
 
-@pinned(0.05, 0.06, 8000, also="a/b conversion")
+@pinned(0.05, 0.06, 8000, also="statistical detect a/b conversion")
 def power_proportions(control_rate: Level, treatment_rate: Level, n: Size, alpha: Level = 0.05) -> float:
     """Chance that a z test with n units in each group detects the difference between two rates."""
     null, actual = _spreads(control_rate, treatment_rate)
@@ -212,7 +212,7 @@ def cohens_h(control_rate: Probability, treatment_rate: Probability) -> float:
 @exact(VALUES, PAIRED, also="nonparametric effect size")
 def cliffs_delta(control: Sample, treatment: Sample) -> float:
     """Chance that a treated value is above a control value, minus the chance that it is below."""
-    ordered = np.sort(control)
+    ordered, treatment = np.sort(control), np.sort(treatment)
     wins = np.searchsorted(ordered, treatment) - (len(control) - np.searchsorted(ordered, treatment, "right"))
     return int(wins.sum()) / (len(control) * len(treatment))
 

@@ -17,7 +17,7 @@ MAX_FLOWS = 100_000
 _GROWTH_GRID = np.sinh(np.linspace(-9, 9, 1200)) / 100
 
 
-@exact(0.1, FLOWS, also="discounted dcf worth today investment appraisal", ordered=True)
+@exact(0.1, FLOWS, also="future cash flows project discounted dcf worth today investment appraisal", ordered=True)
 def npv(rate: Rate, cash_flows: Numbers) -> float:
     """Net present value of one cash flow a period, the first at t = 0 and so not discounted (unlike Excel's NPV)."""
     value = 0.0
@@ -46,14 +46,14 @@ def rate_of_return(flows: Array, times: Array, guess: float | None = None) -> fl
     return min(rates, key=lambda rate: abs(rate - (guess or 0)))
 
 
-@pinned(FLOWS, also="investment project yield", ordered=True, min_rows=2, max_rows=MAX_FLOWS)
+@pinned(FLOWS, also="return investment project yield", ordered=True, min_rows=2, max_rows=MAX_FLOWS)
 def irr(cash_flows: Numbers, guess: Rate | None = None) -> float:
     """Internal rate of return per period. If several rates fit, `guess` is needed and picks the nearest."""
     return rate_of_return(cash_flows, np.arange(len(cash_flows)), guess)
 
 
 def _years_since_first(dates: Array) -> Array:
-    return (dates - dates.min()).astype(np.float64) / 365
+    return np.asarray((dates - dates.min()).astype(np.float64) / 365)
 
 
 @pinned(0.1, FLOWS, DAYS, also="irregular uneven discounted")

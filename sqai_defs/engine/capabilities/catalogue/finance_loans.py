@@ -23,7 +23,7 @@ def _annuity(rate: float, periods: Any, when: When) -> Any:
     return np.expm1(periods * math.log1p(rate)) / rate * (1 + rate * (when == "begin")) if rate else periods
 
 
-@pinned(0.05, 10, -100, -1000, also="savings compound interest grow")
+@pinned(0.05, 10, -100, -1000, also="future worth later deposit retirement savings compound interest grow")
 def fv(rate: Rate, periods: NonNegative, payment: float = 0, present_value: float = 0, when: When = "end") -> float:
     """Future value of a sum and level payments, with Excel's signs: money paid out is negative."""
     return float(-present_value * _growth(rate, periods) - payment * _annuity(rate, periods, when))
@@ -35,7 +35,7 @@ def pv(rate: Rate, periods: NonNegative, payment: float = 0, future_value: float
     return float(payment * _annuity(rate, -periods, when) - future_value * _growth(rate, -periods))
 
 
-@pinned(0.005, 360, 200000, also="mortgage monthly instalment installment repayment")
+@pinned(0.005, 360, 200000, also="loan mortgage monthly instalment installment repayment")
 def pmt(rate: Rate, periods: Positive, present_value: float, future_value: float = 0, when: When = "end") -> float:
     """Level payment per period on a loan or annuity, at a rate per period; negative for a positive loan."""
     return float((present_value + future_value * _growth(rate, -periods)) / _annuity(rate, -periods, when))
@@ -115,7 +115,7 @@ def nominal_rate(effective: Rate, periods_per_year: Size) -> float:
     return periods_per_year * math.expm1(math.log1p(effective) / periods_per_year)
 
 
-@exact(0.07, 0.03, also="adjusted")
+@exact(0.07, 0.03, also="inflation adjusted")
 def real_rate(nominal: Rate, inflation: Rate) -> float:
     """Rate of return after inflation, by the exact Fisher equation."""
     return (nominal - inflation) / (1 + inflation)
@@ -130,7 +130,7 @@ def forward_rate(near_rate: Rate, near_years: NonNegative, far_rate: Rate, far_y
     )
 
 
-@pinned(100, 180, 5, also="yearly annualized")
+@pinned(100, 180, 5, also="average annual growth yearly annualized")
 def cagr(start_value: Positive, end_value: NonNegative, years: Positive) -> float:
     """Compound annual growth rate between two values."""
     return math.pow(end_value / start_value, 1 / years) - 1

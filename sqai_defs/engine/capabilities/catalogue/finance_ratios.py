@@ -8,7 +8,7 @@ from sqai_defs.engine.capabilities.kinds import NonNegative, Numbers, Positive, 
 from sqai_defs.engine.capabilities.refusals import require_defined
 
 
-@exact(1000, 600, also="gross operating net profitability")
+@exact(1000, 600, also="profit percent gross operating net profitability")
 def margin(revenue: float, cost: float) -> float:
     """Profit as a fraction of revenue: gross, operating or net, by which costs are given."""
     return ratio(revenue - cost, revenue, "revenue")

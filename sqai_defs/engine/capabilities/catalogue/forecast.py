@@ -55,7 +55,7 @@ def seasonal_naive(values: Numbers, horizon: Steps, period: Period) -> Array:
 @exact(QUARTERS, 4, also="random walk", ordered=True, min_rows=2)
 def drift(values: Numbers, horizon: Steps = 1) -> Array:
     """Extends the line from the first value through the last."""
-    return values[-1] + _ahead(horizon) * (values[-1] - values[0]) / (len(values) - 1)
+    return np.asarray(values[-1] + _ahead(horizon) * (values[-1] - values[0]) / (len(values) - 1))
 
 
 @exact(QUARTERS, 2, 4, also="run rate", ordered=True)
@@ -65,11 +65,11 @@ def recent_mean(values: Numbers, horizon: Steps = 1, window: Size = 3) -> Array:
     return np.full(horizon, average(values[-window:]))
 
 
-@exact(QUARTERS, 4, also="extrapolate project predict future", ordered=True, min_rows=2)
+@exact(QUARTERS, 4, also="next months extrapolate project predict future", ordered=True, min_rows=2)
 def linear_trend(values: Numbers, horizon: Steps = 1) -> Array:
     """Extends the least-squares line through the series."""
     line = timeseries.trend(values)
-    return line.intercept + line.slope * (len(values) - 1 + _ahead(horizon))
+    return np.asarray(line.intercept + line.slope * (len(values) - 1 + _ahead(horizon)))
 
 
 class Smoothed(NamedTuple):
@@ -97,7 +97,7 @@ def _smoothed(model: Callable[..., tuple[float, Array]], rows: int, **stated: fl
     return Smoothed(forecast, completed(best), math.sqrt(error / rows))
 
 
-@pinned(QUARTERS, 4, also="ses predict", ordered=True, min_rows=3, max_rows=MAX_FITTED_ROWS)
+@pinned(QUARTERS, 4, also="next ses predict", ordered=True, min_rows=3, max_rows=MAX_FITTED_ROWS)
 def exponential_smoothing(values: Numbers, horizon: Steps = 1, alpha: Smoothing | None = None) -> Smoothed:
     """Simple exponential smoothing from the first value. A null alpha is fitted to the one-step errors."""
 
@@ -230,7 +230,7 @@ def mae(actual: Numbers, predicted: Numbers) -> float:
     return average(np.abs(predicted - actual))
 
 
-@exact(VALUES, PAIRED, also="accuracy mse")
+@exact(VALUES, PAIRED, also="prediction model accuracy mse")
 def rmse(actual: Numbers, predicted: Numbers) -> float:
     """Root mean squared error."""
     return stats.rms(predicted - actual)
@@ -301,7 +301,14 @@ Method = Literal[
 ]
 
 
-@pinned(QUARTERS, "drift", 2, also="cross validation holdout evaluate", ordered=True, max_rows=MAX_FITTED_ROWS)
+@pinned(
+    QUARTERS,
+    "drift",
+    2,
+    also="how well method past cross validation holdout evaluate",
+    ordered=True,
+    max_rows=MAX_FITTED_ROWS,
+)
 def backtest(
     values: Numbers, method: Method, horizon: Steps = 1, folds: Lags = 3, period: Period | None = None
 ) -> Backtest:

@@ -95,7 +95,9 @@ def t_test_from_summary(
     return student(mean_x - mean_y, math.sqrt(part_x + part_y), df, alternative, confidence)
 
 
-@pinned(VALUES, PAIRED, also="compare two groups averages significant student ttest", min_rows=2)
+@pinned(
+    VALUES, PAIRED, also="difference statistically compare two groups averages significant student ttest", min_rows=2
+)
 def t_test(
     x: Sample, y: Sample, equal_variance: bool = False, alternative: Alternative = "two-sided", confidence: Level = 0.95
 ) -> MeanTest:
@@ -175,7 +177,7 @@ def kruskal(values: Numbers, groups: Labels) -> Test:
     return Test.of(scipy.stats.kruskal(*_samples(values, groups)))
 
 
-@pinned(VALUES, GROUPS, also="homogeneity spread")
+@pinned(VALUES, GROUPS, also="equal variance homogeneity spread")
 def levene(values: Numbers, groups: Labels) -> Test:
     """Whether groups have equal variances, from distances to each median (Brown-Forsythe)."""
     return Test.of(scipy.stats.levene(*_samples(values, groups, 2)))
@@ -211,7 +213,7 @@ def wilcoxon(x: Numbers, y: Numbers, alternative: Alternative = "two-sided") -> 
     return Test.of(scipy.stats.wilcoxon((x - y)[x != y], alternative=alternative))
 
 
-@pinned(VALUES, PAIRED, also="compare", max_rows=MAX_RANKED)
+@pinned(VALUES, PAIRED, also="same distribution compare", max_rows=MAX_RANKED)
 def ks_test(x: Sample, y: Sample) -> Test:
     """Kolmogorov-Smirnov test of whether two samples come from the same distribution."""
     return Test.of(scipy.stats.ks_2samp(x, y))
@@ -336,12 +338,12 @@ def runs_test(values: Numbers) -> Test:
     return Test(z, tail_probability(scipy.special.ndtr, z, "two-sided"))
 
 
-@pinned([0.01, 0.04, 0.03, 0.2], also="correct multiple comparisons testing false discovery fdr", ordered=True)
+@pinned([0.01, 0.04, 0.03, 0.2], also="correct multiple comparisons testing false discovery fdr", per_row=True)
 def adjust_p_values(p_values: Probabilities, method: Literal["holm", "bonferroni", "bh", "by"] = "holm") -> Array:
     """Adjusts p-values for many tests: Holm, Bonferroni, Benjamini-Hochberg (bh) or Benjamini-Yekutieli (by)."""
     n = len(p_values)
     if method in ("bh", "by"):
-        return scipy.stats.false_discovery_control(p_values, method=method)
+        return np.asarray(scipy.stats.false_discovery_control(p_values, method=method))
     if method == "bonferroni":
         return (p_values * n).clip(max=1)
     order = np.argsort(p_values, kind="stable")

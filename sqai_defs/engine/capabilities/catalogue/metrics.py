@@ -51,7 +51,7 @@ def confusion_matrix(actual: Labels, predicted: Labels) -> Confusion:
     return Confusion(labels, crosstab(rows, columns))
 
 
-@exact(GROUPS, GUESSES, also="classifier correct")
+@exact(GROUPS, GUESSES, also="model right classifier correct")
 def accuracy(actual: Labels, predicted: Labels) -> float:
     """Share of rows whose predicted class is right."""
     return int(np.trace(confusion_matrix(actual, predicted).counts)) / len(actual.codes)
@@ -191,7 +191,7 @@ class Calibration(NamedTuple):
     error: float
 
 
-@exact(OUTCOMES, SCORES, 2, also="reliability diagram ece")
+@exact(OUTCOMES, SCORES, 2, also="calibrated probabilities reliability diagram ece")
 def calibration(actual: Flags, probabilities: Probabilities, bins: Lags = 10) -> Calibration:
     """Mean probability and observed rate in each occupied equal-width bin, and the expected calibration error."""
     occupied, codes = np.unique(np.searchsorted(np.arange(1, bins) / bins, probabilities), return_inverse=True)

@@ -17,7 +17,7 @@ from sqai_defs.engine.capabilities.refusals import require, require_defined, req
 
 MAX_SIDE = 200
 WAVE = [0, 1, 0, -1, 0, 1, 0, -1]
-X, Y = [0, 1, 2, 4], [0, 1, 4, 16]
+X, Y = [1, 2, 3, 5], [1, 4, 9, 25]
 
 Rows = Annotated[list[list[float]], Meta(min_length=1, max_length=MAX_SIDE)]
 
@@ -70,12 +70,14 @@ def cosine_similarity(x: Numbers, y: Numbers) -> float:
 Latitudes = Annotated[Array, Column("number", bounds=Meta(ge=-90, le=90))]
 
 
-@pinned([48.86], [2.35], [51.51], [-0.13], also="latitude longitude geo km cities", ordered=True)
+@pinned(
+    [48.86], [2.35], [51.51], [-0.13], also="distance far locations gps latitude longitude geo km cities", per_row=True
+)
 def haversine(lat1: Latitudes, lon1: Numbers, lat2: Latitudes, lon2: Numbers) -> Array:
     """Great-circle distance in kilometres between coordinates in degrees, on a sphere of radius 6,371.0088 km."""
     north, east = np.sin(np.radians(lat2 - lat1) / 2), np.sin(np.radians(lon2 - lon1) / 2)
     chord = north**2 + np.cos(np.radians(lat1)) * np.cos(np.radians(lat2)) * east**2
-    return 2 * 6371.0088 * np.arcsin(np.sqrt(chord.clip(max=1)))
+    return np.asarray(2 * 6371.0088 * np.arcsin(np.sqrt(chord.clip(max=1))))
 
 
 @pinned(SQUARE, [1, 2], also="simultaneous", ordered=True, max_rows=MAX_SIDE)
@@ -138,7 +140,7 @@ def markov_steady_state(transitions: Table) -> Array:
     )
     steady = scipy.linalg.null_space(chances.T - np.eye(len(chances)), rcond=1e-8)
     require_defined(steady.shape[1] == 1, "The chain has no single steady state.")
-    return np.abs(steady[:, 0]) / np.abs(steady).sum()
+    return np.asarray(np.abs(steady[:, 0]) / np.abs(steady).sum())
 
 
 class Spectrum(NamedTuple):
@@ -168,7 +170,7 @@ def savitzky_golay(
     """Smooths a series with local polynomials over a centred window of odd length."""
     require(window % 2 and degree < window, "`window` must be odd and above `degree`.")
     require_rows(len(values), window, "values to fill the window")
-    return scipy.signal.savgol_filter(values, window, degree)
+    return np.asarray(scipy.signal.savgol_filter(values, window, degree))
 
 
 @pinned(QUARTERS, 0.1, also="low pass high pass noise signal", ordered=True)
@@ -180,7 +182,7 @@ def butterworth(
 ) -> Array:
     """Butterworth filter run forward and back, so it adds no delay; `cutoff` is in cycles per row."""
     require_rows(len(values), 3 * order + 4, "values for a filter of that order")
-    return scipy.signal.sosfiltfilt(scipy.signal.butter(order, cutoff, keep, fs=1, output="sos"), values)
+    return np.asarray(scipy.signal.sosfiltfilt(scipy.signal.butter(order, cutoff, keep, fs=1, output="sos"), values))
 
 
 def _by_x(x: Array, y: Array) -> tuple[Array, Array]:
@@ -203,7 +205,7 @@ def derivative(x: Numbers, y: Numbers) -> Array:
     return np.asarray(np.gradient(y, x))
 
 
-@pinned(X, Y, [3], also="lookup spline between points", min_rows=2)
+@pinned(X, Y, [2.5], also="lookup spline between points", min_rows=2)
 def interpolate_at(
     x: Numbers,
     y: Numbers,
@@ -215,7 +217,9 @@ def interpolate_at(
     require(x[0] <= min(at) and max(at) <= x[-1], "Every point of `at` must be within the range of `x`.")
     if method == "linear":
         return np.interp(at, x, y)
-    return (scipy.interpolate.CubicSpline if method == "cubic" else scipy.interpolate.PchipInterpolator)(x, y)(at)
+    return np.asarray(
+        (scipy.interpolate.CubicSpline if method == "cubic" else scipy.interpolate.PchipInterpolator)(x, y)(at)
+    )
 
 
 class Roots(NamedTuple):

@@ -52,7 +52,7 @@ def eoq(demand: Positive, order_cost: Positive, holding_cost: Positive) -> Order
     return Order(quantity, demand / quantity, quantity * holding_cost)
 
 
-@pinned(100, 20, 9, also="inventory buffer stockout")
+@pinned(100, 20, 9, also="extra inventory buffer stockout")
 def safety_stock(
     demand: NonNegative,
     demand_std: NonNegative,
@@ -66,7 +66,7 @@ def safety_stock(
     )
 
 
-@pinned(100, 20, 9, also="inventory replenish restock")
+@pinned(100, 20, 9, also="reorder inventory replenish restock")
 def reorder_point(
     demand: NonNegative,
     demand_std: NonNegative,
@@ -99,7 +99,7 @@ def fill_rate(demanded: NonNegatives, shipped: NonNegatives) -> float:
     return ratio(total(np.minimum(demanded, shipped)), total(demanded), "demand")
 
 
-@exact([500, 40, 300, 20, 100, 40], also="pareto analysis 80 20 products sku", ordered=True)
+@exact([500, 40, 300, 20, 100, 40], also="pareto analysis 80 20 products sku", per_row=True)
 def abc_classes(values: NonNegatives, a_share: Level = 0.8, b_share: Level = 0.95) -> list[str]:
     """Class of each item: A while larger items hold less than `a_share` of the total, then B, then C."""
     require(a_share <= b_share, "`b_share` is cumulative, so it can't be below `a_share`.")
@@ -141,7 +141,7 @@ def _wait_probabilities(load: float) -> Iterator[tuple[int, float]]:
             yield servers, servers * blocking / (servers - load * (1 - blocking))
 
 
-@exact(2, 3, 8, also="erlang c call center line")
+@exact(2, 3, 8, also="wait time erlang c call center line")
 def queue(arrival_rate: Positive, service_time: Positive, servers: Servers = 1) -> Queue:
     """Waiting in an M/M/c queue, in the time unit of `service_time`."""
     load = arrival_rate * service_time
@@ -151,7 +151,7 @@ def queue(arrival_rate: Positive, service_time: Positive, servers: Servers = 1) 
     return Queue(load / servers, waits, mean_wait, arrival_rate * mean_wait)
 
 
-@pinned(2, 3, 0.5, also="erlang c call center agents capacity")
+@pinned(2, 3, 0.5, also="staff how many erlang c call center agents capacity")
 def staffing(
     arrival_rate: Positive, service_time: Positive, target_wait: NonNegative, service_level: Level = 0.8
 ) -> int:
@@ -194,7 +194,7 @@ def _activity(customers: Categories, dates: Array, period: periods.Unit) -> tupl
     return periods.starts(numbers.min() + np.arange(span), period), active[:, 0], active
 
 
-@exact(BUYERS, DAYS, "quarter", also="retention triangle signup come back")
+@exact(BUYERS, DAYS, "quarter", also="cohort analysis retention triangle signup come back")
 def cohorts(customers: Labels, dates: Dates, period: periods.Unit = "month") -> Cohorts:
     """Share of each cohort, by period of first activity, that is active 0, 1, 2, ... periods later."""
     starts, sizes, active = _activity(customers, dates, period)
@@ -208,10 +208,10 @@ def cohorts(customers: Labels, dates: Dates, period: periods.Unit = "month") -> 
 def retention(customers: Labels, dates: Dates, period: periods.Unit = "month") -> Array:
     """Share of customers active 0, 1, 2, ... periods after their first, among those observed for that long."""
     _, sizes, active = _activity(customers, dates, period)
-    return active.sum(axis=0) / np.cumsum(sizes)[::-1]
+    return np.asarray(active.sum(axis=0) / np.cumsum(sizes)[::-1])
 
 
-@exact(["ann", "bo", "cy"], ["bo", "di"], also="attrition lost")
+@exact(["ann", "bo", "cy"], ["bo", "di"], also="customers left cancelled attrition lost")
 def churn_rate(before: LabelSample, after: LabelSample) -> float:
     """Share of the distinct customers in one period who are absent from the next."""
     return len(set(before.names) - set(after.names)) / len(before.names)

@@ -25,7 +25,7 @@ def _share(flags: Array) -> Share:
     return Share(count, count / len(flags))
 
 
-@exact([3, None, 5, None], also="empty blank completeness")
+@exact([3, None, 5, None], also="nulls na empty blank completeness")
 def missing(values: LabelsWithNulls) -> Share:
     """Number and share of values that are null."""
     return _share(values.codes < 0)
@@ -52,10 +52,10 @@ def profile(table: Records) -> list[Profile]:
 @exact([["a", 1], ["b", None], ["a", 2]], also="completeness")
 def complete_rows(table: Records) -> Share:
     """Number and share of rows with no null in any of the columns."""
-    return _share((table.values >= 0).all(axis=1))
+    return _share(table.values.min(axis=1) >= 0)
 
 
-@exact([["a", 1], ["b", 2], ["a", 1]], also="repeated records unique primary key")
+@exact([["a", 1], ["b", 2], ["a", 1]], also="duplicate rows twice repeated records unique primary key")
 def duplicates(table: Records) -> Share:
     """Number and share of rows that repeat an earlier row in all of the columns; nulls equal each other."""
     rows = table.values[np.lexsort(table.values.T)]

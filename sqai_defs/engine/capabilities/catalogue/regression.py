@@ -29,6 +29,7 @@ from sqai_defs.engine.capabilities.least_squares import Solution, least_squares,
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers
 from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows, require_within, undefined
+from sqai_defs.protocol.errors import SqaiError
 
 MAX_ITERATIONS = 100
 MAX_ITERATED_WORK = 20_000_000
@@ -46,7 +47,7 @@ class Line(NamedTuple):
     p_value: float
 
 
-@pinned(VALUES, PAIRED, also="best fit points simple", min_rows=3)
+@pinned(VALUES, PAIRED, also="slope regression best fit points simple", min_rows=3)
 def linear(x: Numbers, y: Numbers) -> Line:
     """Least-squares straight line of y on x, with the two-sided p-value of its slope."""
     r_squared = stats_pairs.correlation(x, y) ** 2
@@ -66,7 +67,12 @@ class Ols(NamedTuple):
     residual_std: float
 
 
-@pinned(TABLE, PAIRED, also="multiple linear drivers explain", min_rows=3)
+@pinned(
+    TABLE,
+    PAIRED,
+    also="regression several variables factors influence effect multiple linear drivers explain",
+    min_rows=3,
+)
 def ols(features: Table, target: Numbers, robust_errors: bool = False) -> Ols:
     """Ordinary least squares on several columns; `robust_errors` gives HC1 errors. A perfect fit has null p-values."""
     design = with_intercept(features.values)
@@ -119,7 +125,11 @@ def _reweighted(features: Fields, start: Array, step: Callable[[Array], tuple[Ar
     require_within(len(design), MAX_ITERATED_WORK // design.shape[1] ** 2, "rows for a model of this size")
     for _ in range(MAX_ITERATIONS):
         weights, working = step(fitted)
-        fit = least_squares(design * np.sqrt(weights)[:, None], working * np.sqrt(weights))
+        try:
+            fit = least_squares(design * np.sqrt(weights)[:, None], working * np.sqrt(weights))
+        except SqaiError:
+            least_squares(design, start)  # It says so if the features are at fault, rather than vanishing weights.
+            break
         previous, fitted = fitted, design @ fit.coefficients
         if np.abs(fitted - previous).max() <= 1e-9 * (1 + np.abs(fitted).max()):
             return fit
@@ -179,7 +189,9 @@ def _glm(features: Fields, fit: Solution) -> Glm:
     return Glm(_terms(features), fit.coefficients, errors, 2 * scipy.special.ndtr(-np.abs(fit.coefficients / errors)))
 
 
-@pinned(TABLE, [0, 1, 0, 0, 1, 0, 1, 1], also="logit binary classification propensity probability", min_rows=3)
+@pinned(
+    TABLE, [0, 1, 0, 0, 1, 0, 1, 1], also="likelihood logit binary classification propensity probability", min_rows=3
+)
 def logistic(features: Table, outcome: Flags) -> Glm:
     """Model of a yes or no outcome by unpenalized maximum likelihood; coefficients are log odds."""
     varying(outcome)
@@ -187,9 +199,10 @@ def logistic(features: Table, outcome: Flags) -> Glm:
     def step(fitted: Array) -> tuple[Array, Array]:
         yes, no = scipy.special.expit(fitted), scipy.special.expit(-fitted)
         weights = (yes * no).clip(min=1e-200)
-        require_defined(
-            ((fitted > 0) != outcome).any(), "The features separate the outcomes perfectly: no fit is best."
-        )
+        # When no row is on the wrong side, stretching the coefficients would improve the fit forever.
+        margins = np.where(outcome, fitted, -fitted)
+        separated = margins.max() > 0 and margins.min() > -1e-9
+        require_defined(not separated, "The features separate the outcomes perfectly, so no fit is best.")
         return weights, fitted + np.where(outcome, no, -yes) / weights
 
     return _glm(features, _reweighted(features, np.zeros(len(outcome)), step))
@@ -212,7 +225,9 @@ def poisson(features: Table, counts: NonNegatives, exposure: Positives | None = 
 def vif(features: Table) -> Array:
     """Variance inflation factor of each column: above about 5, the others largely explain it."""
     deviations = varying(features.values) - features.values.mean(axis=0)
-    return np.diag(least_squares(deviations, deviations[:, 0]).unit_covariance) * np.square(deviations).sum(axis=0)
+    return np.asarray(
+        np.diag(least_squares(deviations, deviations[:, 0]).unit_covariance) * np.square(deviations).sum(axis=0)
+    )
 
 
 class Components(NamedTuple):
@@ -236,7 +251,7 @@ def pca(table: Table, standardize: bool = True) -> Components:
 def signed(vectors: Array) -> Array:
     """Rows flipped so that the largest entry of each is positive: of near ties, the first."""
     largest = np.abs(vectors).round(9).argmax(axis=1)
-    return vectors * np.sign(vectors[np.arange(len(vectors)), largest])[:, None]
+    return np.asarray(vectors * np.sign(vectors[np.arange(len(vectors)), largest])[:, None])
 
 
 class Clusters(NamedTuple):
@@ -244,7 +259,14 @@ class Clusters(NamedTuple):
     centers: Grid
 
 
-@pinned(TABLE, 2, also="segment customers group similar hierarchical", ordered=True, min_rows=2, max_rows=5000)
+@pinned(
+    TABLE,
+    2,
+    also="clustering kmeans segment customers group similar hierarchical",
+    per_row=("labels",),
+    min_rows=2,
+    max_rows=5000,
+)
 def cluster(table: Table, k: Lags) -> Clusters:
     """Ward clustering of rows into k groups, numbered from 0 by first appearance; the columns aren't rescaled."""
     require_rows(len(np.unique(table.values, axis=0)), k, "distinct rows")

@@ -52,7 +52,7 @@ def annualized_return(returns: Returns, periods_per_year: Positive = 252) -> flo
     return -1.0 if returns.min() == -1 else math.expm1(average(np.log1p(returns)) * periods_per_year)
 
 
-@exact(RETURNS, 12, also="stock fluctuation", min_rows=2)
+@exact(RETURNS, 12, also="volatile risky stock fluctuation", min_rows=2)
 def volatility(returns: Numbers, periods_per_year: Positive = 252) -> float:
     """Sample standard deviation of returns, annualized; by default, over 252 trading days."""
     return stats.std(returns) * math.sqrt(periods_per_year)
@@ -68,7 +68,7 @@ def downside_deviation(returns: Numbers, periods_per_year: Positive = 252, targe
 def drawdowns(returns: Returns) -> Array:
     """How far wealth is below its running peak after each period's return, as a positive fraction."""
     relative = accumulate((1 + returns).tolist(), lambda level, growth: min(1.0, level * growth), initial=1.0)
-    return 1 - np.array(list(relative)[1:])
+    return np.asarray(1 - np.array(list(relative)[1:]))
 
 
 @exact(RETURNS, also="worst decline portfolio", ordered=True, max_rows=1_000_000)
@@ -103,7 +103,7 @@ def omega_ratio(returns: Numbers, target: float = 0) -> float:
     return ratio(total(excess.clip(min=0)), -total(excess.clip(max=0)), "the total shortfall")
 
 
-@exact(RETURNS, MARKET, also="market sensitivity systematic stock index", min_rows=2)
+@exact(RETURNS, MARKET, also="moves with market sensitivity systematic stock index", min_rows=2)
 def beta(returns: Numbers, benchmark: Numbers) -> float:
     """Slope of returns on a benchmark's returns."""
     return stats_pairs.covariance(returns, benchmark) / stats.variance(varying(benchmark))
@@ -183,16 +183,16 @@ def _optimal_weights(returns: Fields, rewards: Array, long_only: bool) -> Array:
     else:
         weights = np.linalg.solve(covariance, rewards)
     require_defined(total(weights) > 0, "No fully invested portfolio is best: the assets don't beat `risk_free`.")
-    return weights / total(weights)
+    return np.asarray(weights / total(weights))
 
 
-@pinned(ASSETS, also="allocation markowitz safest", min_rows=3)
+@pinned(ASSETS, also="portfolio lowest risk allocation markowitz safest", min_rows=3)
 def min_variance_weights(returns: Table, long_only: bool = True) -> Array:
     """Weights of the fully invested portfolio with the least variance."""
     return _optimal_weights(returns, np.ones(len(returns.names)), long_only)
 
 
-@pinned(ASSETS, also="allocation markowitz tangency optimal optimize", min_rows=3)
+@pinned(ASSETS, also="best portfolio allocation markowitz tangency optimal optimize", min_rows=3)
 def max_sharpe_weights(returns: Table, risk_free: float = 0, long_only: bool = True) -> Array:
     """Weights of the fully invested portfolio with the highest Sharpe ratio; `risk_free` is per period."""
     return _optimal_weights(returns, returns.values.mean(axis=0) - risk_free, long_only)
@@ -202,7 +202,7 @@ def max_sharpe_weights(returns: Table, risk_free: float = 0, long_only: bool = T
 def inverse_volatility_weights(returns: Table) -> Array:
     """Portfolio weights in inverse proportion to each asset's volatility."""
     inverse = 1 / np.array([stats.std(asset) for asset in varying(returns.values).T])
-    return inverse / total(inverse)
+    return np.asarray(inverse / total(inverse))
 
 
 @exact(0.55, 1, also="position size")

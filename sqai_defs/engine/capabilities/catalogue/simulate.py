@@ -49,7 +49,7 @@ def _require_affordable(runs: int, inputs: Inputs, outcome: list[Term]) -> None:
     require_within(runs * steps, 25 * MAX_DRAWS, "operations (runs of the model times factors)")
 
 
-@pinned(INPUTS, PROFIT, also="uncertainty risk range of outcomes random")
+@pinned(INPUTS, PROFIT, also="simulation uncertain uncertainty risk range of outcomes random")
 def monte_carlo(
     inputs: Inputs, outcome: Outcome, samples: Samples = 10_000, threshold: float = 0, *, rng: Rng
 ) -> Summary:
@@ -68,7 +68,7 @@ def lhs(inputs: Inputs, outcome: Outcome, samples: Samples = 10_000, threshold: 
 
 def _sobol(dimensions: int, samples: int, rng: Rng) -> Array:
     require(samples.bit_count() == 1, "`samples` must be a power of two, such as 8192, or the sequence is unbalanced.")
-    return scipy.stats.qmc.Sobol(dimensions, bits=52, rng=rng).random(samples)
+    return np.asarray(scipy.stats.qmc.Sobol(dimensions, bits=52, rng=rng).random(samples))
 
 
 @pinned(INPUTS, PROFIT, also="quasi random low discrepancy")

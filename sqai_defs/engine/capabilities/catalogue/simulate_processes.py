@@ -94,7 +94,7 @@ class Normal(Likelihood):
 
         def log_density(at: Array) -> Array:
             misfit = n * (variance + (at[0] - mean) ** 2) * np.exp(-2 * at[1])
-            return -n * at[1] - (misfit + ((at[0] - self.prior_mean) / self.prior_std) ** 2) / 2
+            return np.asarray(-n * at[1] - (misfit + ((at[0] - self.prior_mean) / self.prior_std) ** 2) / 2)
 
         # A prior that disagrees with the data moves the mode, so the chain starts at the best point between them.
         means = np.linspace(mean, self.prior_mean, 10_001)
@@ -165,7 +165,7 @@ def mcmc(
     *,
     rng: simulate.Rng,
 ) -> Posterior:
-    """Posterior of a normal, Poisson or Bernoulli model's parameters, from 50 Metropolis chains; r_hat near 1 is good."""
+    """Posterior of a normal, Poisson or Bernoulli model, from 50 Metropolis chains; r_hat near 1 means they agree."""
     target = model.target(values)
     stride = np.array(target.scales)[:, None] * 2.4 / math.sqrt(len(target.scales))
     at = np.repeat(np.array(target.start)[:, None], _CHAINS, axis=1)

@@ -1,6 +1,7 @@
 """Descriptive statistics of one column."""
 
 import math
+from fractions import Fraction
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -35,13 +36,13 @@ def sum_(values: Numbers) -> float:
     return total(values)
 
 
-@exact(VALUES, also="average typical")
+@exact(VALUES, also="average value typical avg")
 def mean(values: Numbers) -> float:
     """Arithmetic mean."""
     return average(values)
 
 
-@exact(VALUES, also="middle typical p50")
+@exact(VALUES, also="halfway middle typical p50")
 def median(values: Numbers) -> float:
     """The middle value, or the mean of the two middle values."""
     return float(np.median(values))
@@ -102,7 +103,7 @@ def variance(values: Numbers, ddof: Ddof = 1) -> float:
     return total(np.square(centered(values))) / (len(values) - ddof)
 
 
-@exact(VALUES, also="stdev stddev sd spread dispersion variability")
+@exact(VALUES, also="standard deviation vary stdev stddev sd spread dispersion variability")
 def std(values: Numbers, ddof: Ddof = 1) -> float:
     """Sample standard deviation; ddof = 0 gives the population's."""
     return math.sqrt(variance(values, ddof))
@@ -153,7 +154,7 @@ def central_moment(values: Numbers, order: Annotated[int, Meta(ge=2, le=10)]) ->
     return average(powers)
 
 
-@exact(VALUES, also="asymmetry lopsided long tail", min_rows=3)
+@exact(VALUES, also="skewed asymmetry lopsided long tail", min_rows=3)
 def skewness(values: Numbers) -> float:
     """Sample skewness, adjusted for bias as in Excel's SKEW and pandas."""
     n = len(values)
@@ -180,14 +181,19 @@ def harmonic_mean(values: Positives) -> float:
     return 1 / average(1 / values)
 
 
+def trimmed_count(values: Array, proportion: float) -> int:
+    # In binary, 0.29 * 100 is a hair under 29.
+    return int(Fraction(repr(proportion)) * len(values))
+
+
 @exact(SPIKED, 0.125, also="robust average ignoring extremes")
 def trimmed_mean(values: Numbers, proportion: Tail = 0.1) -> float:
     """Mean after dropping floor(proportion * n) values from each end."""
-    cut = int(proportion * len(values))
+    cut = trimmed_count(values, proportion)
     return average(np.sort(values)[cut : len(values) - cut])
 
 
-@exact(VALUES, WEIGHTS, also="average vwap")
+@exact(VALUES, WEIGHTS, also="weighted average vwap")
 def weighted_mean(values: Numbers, weights: NonNegatives) -> float:
     """Mean in which each value counts in proportion to its weight."""
     return ratio(total(values * weights), total(weights), "the total weight")
@@ -225,7 +231,7 @@ class Description(NamedTuple):
     max: float
 
 
-@exact(VALUES, also="summary statistics overview five number box plot")
+@exact(VALUES, also="summarize column summary statistics overview five number box plot")
 def describe(values: Numbers) -> Description:
     """Count, mean, sample standard deviation (null for one value), extremes and quartiles."""
     spread = std(values) if len(values) > 1 else None
@@ -237,14 +243,14 @@ class Histogram(NamedTuple):
     counts: Integers
 
 
-@exact(VALUES, 4, also="buckets distribution shape", max_rows=10_000_000)
+@exact(VALUES, 4, also="count ranges buckets distribution shape", max_rows=10_000_000)
 def histogram(values: Numbers, bins: Steps = 10) -> Histogram:
     """Counts in equal-width bins, each closed on the left and the last on both sides."""
     counts, edges = np.histogram(values, bins)
     return Histogram(edges, counts)
 
 
-@exact(VALUES, also="ranking position order", ordered=True)
+@exact(VALUES, also="ranking position order", per_row=True)
 def rank(
     values: Numbers, ties: Literal["average", "min", "max", "dense"] = "average", descending: bool = False
 ) -> Array:
@@ -258,7 +264,7 @@ def rank(
 @pinned(VALUES, [12, 16, 20], also="kernel smooth distribution", min_rows=2, max_rows=100_000)
 def kde(values: Numbers, at: Annotated[list[float], Meta(min_length=1, max_length=1000)]) -> Array:
     """Gaussian kernel density estimate at the given points, with Scott's bandwidth."""
-    return scipy.stats.gaussian_kde(varying(values))(at)
+    return np.asarray(scipy.stats.gaussian_kde(varying(values))(at))
 
 
 @exact(GROUPS, also="most common frequent popular")
@@ -273,7 +279,7 @@ class Frequency(NamedTuple):
     share: float
 
 
-@exact(GROUPS, also="value counts tally category breakdown")
+@exact(GROUPS, also="how many times each appears value counts tally category breakdown")
 def frequencies(values: Labels) -> list[Frequency]:
     """How often each distinct value occurs, most frequent first."""
     counts = values.counts.tolist()
@@ -281,7 +287,7 @@ def frequencies(values: Labels) -> list[Frequency]:
     return [Frequency(values.names[code], counts[code], counts[code] / len(values.codes)) for code in order]
 
 
-@exact(GROUPS, also="unique cardinality different", min_rows=0)
+@exact(GROUPS, also="how many unique cardinality different", min_rows=0)
 def count_distinct(values: Labels) -> int:
     """Number of distinct values."""
     return len(values.names)
@@ -321,7 +327,7 @@ def herfindahl(values: NonNegatives) -> float:
     return total(np.square(ratio(values, total(values), "the total")))
 
 
-@exact(VALUES, 3, also="concentration ratio biggest customers")
+@exact(VALUES, 3, also="largest percent revenue comes from concentration ratio biggest customers")
 def top_share(values: NonNegatives, n: Size) -> float:
     """Share of the total that the n largest values make up."""
     return ratio(total(np.sort(values)[-n:]), total(values), "the total")

@@ -20,7 +20,7 @@ def covariance(x: Numbers, y: Numbers, ddof: Ddof = 1) -> float:
     return total(centered(x) * centered(y)) / (len(x) - ddof)
 
 
-@exact(VALUES, PAIRED, also="related relationship association move together", min_rows=2)
+@exact(VALUES, PAIRED, also="correlated linked strong related relationship association move together", min_rows=2)
 def correlation(x: Numbers, y: Numbers) -> float:
     """Pearson's linear correlation coefficient, from -1 to 1."""
     dx, dy = centered(varying(x)), centered(varying(y))

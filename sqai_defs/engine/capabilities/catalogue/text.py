@@ -124,7 +124,7 @@ def word_frequencies(texts: Texts, limit: Steps = 20, words: Annotated[int, Meta
     return [Term(*item) for item in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:limit]]
 
 
-@exact(NAMES, also="string size", ordered=True)
+@exact(NAMES, also="string size", per_row=True)
 def lengths(texts: Texts) -> list[int]:
     """Number of characters in each text."""
     return [len(_nfc(text)) for text in texts]

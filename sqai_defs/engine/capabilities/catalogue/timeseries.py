@@ -26,16 +26,16 @@ _KPSS_TABLE = ((0.347, 0.463, 0.574, 0.739), (0.1, 0.05, 0.025, 0.01))
 def _lagged_products(x: Array, y: Array, lags: int) -> Array:
     require_rows(len(x), lags + 1, "values for that many lags")
     dx, dy = centered(varying(x)), centered(varying(y))
-    return (
+    return np.asarray(
         np.array([dx[: len(x) - lag] @ dy[lag:] for lag in range(lags + 1)]) / math.sqrt(dx @ dx) / math.sqrt(dy @ dy)
     )
 
 
-@pinned(QUARTERS, 4, also="serial correlation", ordered=True)
+@pinned(QUARTERS, 4, also="autocorrelation own past serial correlation", ordered=True)
 def acf(values: Numbers, lags: Annotated[int, Meta(ge=1, le=1000)] = 10) -> Array:
     """Autocorrelation at lags 0 to `lags`, each divided by the whole series' variance."""
     products = _lagged_products(values, values, lags)
-    return products / products[0]
+    return np.asarray(products / products[0])
 
 
 @pinned(QUARTERS, 4, ordered=True)
@@ -65,7 +65,7 @@ def durbin_watson(residuals: Numbers) -> float:
     return ratio(total(np.square(np.diff(residuals))), total(np.square(residuals)), "every residual")
 
 
-@pinned(QUARTERS, also="stationarity random walk", ordered=True, min_rows=6, max_rows=100_000)
+@pinned(QUARTERS, also="stationary stationarity random walk", ordered=True, min_rows=6, max_rows=100_000)
 def adf(values: Numbers, lags: Annotated[int, Meta(ge=0, le=100)] = 1) -> Test:
     """Augmented Dickey-Fuller unit root test with a constant: a small p-value means the series is stationary."""
     require_rows(len(values), 2 * lags + 4, "values for that many lags")
@@ -105,7 +105,7 @@ class Trend(NamedTuple):
     intercept: float
 
 
-@exact(QUARTERS, also="growing rising falling direction over time", ordered=True, min_rows=2)
+@exact(QUARTERS, also="going up down slope growing rising falling direction over time", ordered=True, min_rows=2)
 def trend(values: Numbers) -> Trend:
     """Least-squares line through a series: its change per row, and its level at the first row."""
     rows = np.arange(len(values), dtype=np.float64)
@@ -161,7 +161,7 @@ def seasonally_adjust(values: Numbers, period: Period, model: Seasonality = "add
     return values - seasonal if model == "additive" else values / seasonal
 
 
-@pinned(QUARTERS, also="detect seasonality repeat", ordered=True, min_rows=6, max_rows=1_000_000)
+@pinned(QUARTERS, also="cycle length how often detect seasonality repeat", ordered=True, min_rows=6, max_rows=1_000_000)
 def dominant_period(values: Numbers) -> float:
     """Length in rows of the strongest cycle in the detrended series' Fourier spectrum."""
     cycles = detrend(values)

@@ -73,7 +73,7 @@ def cumulative_min(values: Numbers) -> Array:
 @exact(QUARTERS, also="expanding running average", ordered=True)
 def cumulative_mean(values: Numbers) -> Array:
     """The mean of the values so far."""
-    return np.cumsum(values) / np.arange(1, len(values) + 1)
+    return np.asarray(np.cumsum(values) / np.arange(1, len(values) + 1))
 
 
 @exact(QUARTERS, also="index 100", ordered=True)
@@ -105,7 +105,7 @@ def _rolling(operation: np.ufunc, values: Array, window: int) -> Array:
 def _comoments(x: Array, y: Array, window: int) -> Array:
     # A block's last value is in all of its windows, so measuring from it avoids cancellation.
     dx, dy = (pairs - pairs[0, :, -1:] for pairs in (_block_pairs(x, window), _block_pairs(y, window)))
-    return _fold(np.add, dx * dy, len(x)) - _fold(np.add, dx, len(x)) * _fold(np.add, dy, len(x)) / window
+    return np.asarray(_fold(np.add, dx * dy, len(x)) - _fold(np.add, dx, len(x)) * _fold(np.add, dy, len(x)) / window)
 
 
 @exact(QUARTERS, 4, also="moving trailing total ttm", ordered=True)
@@ -114,7 +114,7 @@ def rolling_sum(values: Numbers, window: Size) -> Padded:
     return nulls_first(_rolling(np.add, values, window), len(values))
 
 
-@exact(QUARTERS, 4, also="sma smooth trailing", ordered=True)
+@exact(QUARTERS, 4, also="moving average sma smooth trailing 7 day", ordered=True)
 def rolling_mean(values: Numbers, window: Size) -> Padded:
     """Simple moving average of the last `window` rows; null until the window fills."""
     return nulls_first(_rolling(np.add, values, window) / window, len(values))
@@ -167,7 +167,7 @@ def weighted_moving_average(
     return nulls_first(ratio(np.correlate(values, weights), math.fsum(weights), "the total weight"), len(values))
 
 
-@exact(QUARTERS, 0.3, also="ema smooth", ordered=True)
+@exact(QUARTERS, 0.3, also="recent weight ema smooth", ordered=True)
 def ewma(values: Numbers, alpha: Smoothing) -> Array:
     """Exponentially weighted moving average that starts at the first value; for a span, alpha = 2 / (span + 1)."""
     return np.array(list(accumulate(values.tolist(), lambda level, value: level + alpha * (value - level))))

@@ -1,0 +1,46 @@
+"""Search by name and by plain-language question. The questions and their answers are model-labelled."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.engine.capabilities.calling import CONTRACT, new_engine
+
+
+def found(text, limit=3, allows=lambda name: True):
+    return [capability.name for capability in CONTRACT.search(text, allows=allows, limit=limit)]
+
+
+@pytest.mark.parametrize(("questions", "least"), [("questions_tuning.tsv", 45)])
+def test_the_right_function_is_in_the_first_three(questions, least):
+    engine = new_engine()
+    labelled = dict(line.split("\t") for line in Path(__file__).with_name(questions).read_text("utf-8").splitlines())
+    assert len(labelled) == 50 and all(CONTRACT.get(name) for names in labelled.values() for name in names.split())
+    missed = [
+        question
+        for question, names in labelled.items()
+        if not {capability.name for capability in engine.search_capabilities(question, 3)} & set(names.split())
+    ]
+    assert 50 - len(missed) >= least, missed
+
+
+def test_a_name_finds_itself_first():
+    for capability in CONTRACT:
+        assert found(capability.name, 1) == [capability.name]
+    assert found("NPV?", 1) == ["finance.npv"]
+    assert found("Sharpe ratio", 1) == ["risk.sharpe_ratio"]
+
+
+def test_a_typing_error_is_forgiven():
+    assert found("standard devation", 1) == ["stats.std"]
+    assert found("amortisation", 1) == ["finance.amortization"]
+
+
+def test_only_allowed_functions_are_found_and_they_fill_the_limit():
+    names = found("mean", 5, lambda name: not name.startswith("stats."))
+    assert len(names) == 5 and not any(name.startswith("stats.") for name in names)
+
+
+@pytest.mark.parametrize("text", ["", "the of", "qqqq", "ж" * 100_000], ids=["empty", "filler", "unknown", "long"])
+def test_text_that_matches_nothing_finds_nothing(text):
+    assert found(text) == []
