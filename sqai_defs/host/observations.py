@@ -11,6 +11,7 @@ from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.storage.store import RowStore
 from sqai_defs.tables.relation import observations_sql
 
+_BATCH_ROWS = 122_880
 _COVERAGE = pa.schema(
     [(name, pa.int64() if name == "rows" else pa.string()) for name in (PARTITION_KEY, *SlotCoverage._fields)]
 )
@@ -64,8 +65,5 @@ class Observations:
         """The same rows as a stream, in the order of partitions, then slots, then each slot's own."""
         files = [part.file for partition in self.partitions for part in partition.parts]
         paths = dict(zip(files, self._store.locate(files), strict=True))
-        return (
-            connect(self._store.objects.root)
-            .execute(observations_sql(self.shape, self.partitions, paths))
-            .to_arrow_reader()
-        )
+        sql = observations_sql(self.shape, self.partitions, paths)
+        return connect(self._store.objects.root).sql(sql).to_arrow_reader(_BATCH_ROWS)

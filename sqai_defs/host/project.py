@@ -227,7 +227,7 @@ class Project(Host):
 
     def _where(self, collection: Collection, partition: Selection, *statuses: str) -> list[str]:
         keys = self.known_keys(collection) if partition is None else self.select(collection, partition)
-        if "missing" in statuses and partition is not None:
+        if "missing" in statuses and (partition is not None or collection.partitions.kind == "none"):
             return keys  # those that are sealed already are reported as they stand
         return [key for key, each in standings(self, collection.name, keys).items() if each.status in statuses]
 

@@ -80,7 +80,7 @@ def observations_sql(
     for stored, alike in groupby(readable, key=lambda partition: partition.schema):
         files: list[tuple[str, str, str, bool]] = []
         for partition in alike:
-            complete = partition.complete
+            complete = partition.complete and not partition.missing_fields(shape)
             files += [(fspath(paths[p.file]), p.source, partition.key, complete) for p in partition.parts if p.rows]
         # A field called file_index hides DuckDB's own, and then each file must be read by itself.
         step = 1 if any(name.lower() == "file_index" for name in stored) else _FILES_A_READ

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,6 +12,8 @@ import yaml
 
 from sqai_defs import Failed, Project
 from sqai_defs.host.clock import Clock
+from sqai_defs.host.stored import StoredExecution
+from tests.support.provider import Reply
 
 SCHEMA = {"id": "integer", "amount": "decimal(10,2)"}
 
@@ -86,3 +89,37 @@ class SetClock(Clock):
         self.slept.append(seconds)
         self.advance(seconds=seconds)
         stop.wait(min(seconds, 0.005))
+
+
+def rows_reply(*ids, amount="1.00", **keys):
+    """An HTTP reply of rows in SCHEMA."""
+    return Reply(json=[{"id": id, "amount": amount} for id in ids], **keys)
+
+
+def http_slot(url, **keys):
+    return {"http": {"url": url}, **keys}
+
+
+def published(project, *partition, name="orders"):
+    """The published rows as (source, id, amount), in their order."""
+    rows = project.observations(name, *partition).rows.to_pylist()
+    return [(row["source"], row["id"], str(row["amount"])) for row in rows]
+
+
+def every_state(project, key="all", name="orders"):
+    """The current execution, and each of its states as an ActQL envelope."""
+    with project.ledger.reading() as tables:
+        row = tables.current_execution(name, key)
+        stored = StoredExecution(project, tables, row, upto=0)
+        states = [stored.state.envelope()]
+        for revision in tables.revisions(row.execution_cid, 1):
+            stored.catch_up(tables, upto=revision.revision)
+            states.append(stored.state.envelope())
+    return stored, states
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)

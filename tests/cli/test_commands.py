@@ -1,0 +1,129 @@
+"""The command, as a process."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.italy import FIRST, LAST, control_totals, declare_italy
+from tests.support.projects import command, command_json, declare, file_slot, write, write_rows
+
+TOTAL = json.dumps({"kind": "query", "source_name": "orders", "metric": "amount", "aggregation": "sum"})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_rows(tmp_path, "east", (1, 10), (2, 20))
+    declare(tmp_path, {"east": file_slot("east"), "west": file_slot("west", required=False)})
+    return tmp_path
+
+
+def test_the_main_job_by_command(folder):
+    (captured,) = command_json(folder, "capture", "orders")["partitions"]
+    assert (captured["status"], captured["coverage_complete"], captured["error"]) == ("sealed", False, None)
+    assert list(captured["usage"]) == ["requests", "bytes", "tokens", "cost_units", "duration_ms"]
+    assert captured["coverage"][1] == {
+        "source": "west",
+        "status": "unavailable",
+        "reason": "provider_unavailable",
+        "observation_completeness": None,
+        "rows": None,
+    }
+    assert "integrated" in command(folder, "integrate", "orders").stdout
+    answer = json.loads(command(folder, "ask", "-", input=TOTAL).stdout)
+    assert (answer["rows"], answer["coverage"]["complete"]) == ([["30.00"]], False)
+    assert json.loads(command(folder, "explain", TOTAL).stdout)["invocation_hash"] == answer["invocation_hash"]
+
+    write_rows(folder, "west", (1, 5))
+    assert "2 of 2 slots complete" in command(folder, "recapture", "orders").stdout
+    assert "1 added, 0 removed, 0 changed" in command(folder, "diff", "orders").stdout
+    assert command(folder, "history", "orders").stdout.count("sealed") == 2
+    assert command_json("/", "--project", folder, "integrate", "orders", "--pending")["partitions"][0][
+        "coverage_complete"
+    ]
+    assert command_json(folder, "gc")["files"] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "code"),
+    [
+        (["capture", "order"], 2, "unknown_collection"),
+        (["capture", "orders", "-p", "2026-01-01"], 2, "unknown_partition"),
+        (["capture", "orders", "--new", "--replay"], 2, "invalid_call"),
+        (["capture", "orders", "--no-such-option"], 2, "invalid_call"),
+        (["recapture", "orders", "--slot", "wset"], 2, "unknown_slot"),
+        (["status", "--project", "nowhere"], 2, "no_project"),
+        (["integrate", "orders"], 1, "not_sealed"),
+    ],
+)
+def test_failures_are_one_json_object_and_an_exit_status(folder, arguments, status, code):
+    printed = command_json(folder, *arguments, status=status)
+    assert (printed["error"] or printed["partitions"][0]["error"])["code"] == code
+
+
+def test_a_source_cannot_write_to_the_terminal(folder):
+    write(folder / "data/east.csv", "id,amount\n1,\x1b]0;owned\x07\x9b\u202e\n")
+    for arguments in (["capture", "orders"], ["status"], ["peek", "orders", "east"]):
+        done = command(folder, *arguments)
+        assert "owned" in done.stdout + done.stderr
+        assert not set("\x1b\x07\x9b\u202e") & set(done.stdout + done.stderr)
+
+
+def test_peek_proposes_a_schema_and_records_nothing(tmp_path):
+    write(tmp_path / "east.csv", "code,day\n001,2026-01-05\n")
+    write(tmp_path / "sources/orders.yaml", "slots: {east: {file: {path: east.csv}}}")
+    peeked = command_json(tmp_path, "peek", "orders", "east")
+    assert (peeked["rows"], [kind.rstrip("?") for kind in peeked["schema"].values()]) == (
+        [["001", "2026-01-05"]],
+        ["string", "date"],
+    )
+    assert not (tmp_path / ".sqai").exists()
+    assert command(tmp_path, "check").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unneeded"),
+    [
+        (["--help"], ["pydantic", "dagster"]),
+        (["status"], ["pyarrow", "duckdb", "dagster"]),
+        (["capture", "orders"], ["dagster", "scipy", "pandas"]),
+    ],
+)
+def test_commands_import_only_what_they_need(folder, arguments, unneeded):
+    argv = [sys.executable, "-X", "importtime", "-m", "sqai_defs", *arguments]
+    log = subprocess.run(argv, cwd=folder, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "click" in imported
+    assert imported.isdisjoint(unneeded)
+
+
+def test_italy_by_command(tmp_path):
+    declare_italy(tmp_path)
+    command_json(tmp_path, "capture", "italy", "-p", f"{FIRST}..{LAST}")
+    days = {each["partition"]: each for each in command_json(tmp_path, "integrate", "italy", "--pending")["partitions"]}
+    request = {"kind": "query", "source_name": "italy", "metric": "nuovi_positivi", "aggregation": "sum"}
+    by_day = command_json(tmp_path, "ask", json.dumps(request | {"group_by": "partition_key"}))
+    assert dict(by_day["rows"]) == control_totals()
+    assert len(days) == 98
+
+    def gaps(day):
+        return {
+            s["source"]: s["observation_completeness"] or s["status"]
+            for s in days[day]["coverage"]
+            if s["observation_completeness"] != "complete"
+        }
+
+    assert gaps("2020-03-16") == {"puglia": "unavailable", "p_a_trento": "unavailable"}
+    assert gaps("2020-03-10") == {"lombardia": "partial"}
+    that_day = {"partitions": {"from": "2020-03-16", "to": "2020-03-16"}, "group_by": "source"}
+    answer = command_json(tmp_path, "ask", json.dumps(request | that_day))
+    assert (sum(dict(answer["rows"]).values()), answer["coverage"]["available"], answer["coverage"]["expected"]) == (
+        3233,
+        19,
+        21,
+    )
+    assert dict(answer["rows"]).keys().isdisjoint({"puglia", "p_a_trento"})
+    grid = command(tmp_path, "status").stdout
+    assert "98 integrated" in grid
+    assert next(line for line in grid.splitlines() if line.startswith("  puglia")).split()[1].index("·") == 21
