@@ -76,7 +76,7 @@ def integrate(collection: str, partition: Keys, evidence: str | None, accept_los
 @on_partitions
 @click.option("--force", is_flag=True, help="Also charge attempts whose worker is alive but stuck.")
 def reconcile(collection: str, partition: Keys, force: bool) -> int:
-    """Charge the attempts of a lost worker, so that capture can go on."""
+    """Charge a lost worker's attempts, so capture can go on."""
     return _launch(lambda project: project.reconcile(collection, partition, force=force))
 
 

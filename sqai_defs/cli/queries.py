@@ -63,7 +63,7 @@ def ask(spec: str) -> int:
 @click.argument("spec")
 @common
 def explain(spec: str) -> int:
-    """Check and plan a request as ask would, and stop before running it."""
+    """Check and plan a request as ask would, without running it."""
     return _print(_engine().explain(_request(spec)))
 
 

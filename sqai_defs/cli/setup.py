@@ -30,7 +30,7 @@ def init(directory: str | None) -> None:
 @click.command()
 @project_option
 def demo() -> None:
-    """Walk the example through a gap, a recapture and an integration, in Dagster."""
+    """Walk the example from a gap to a complete day, in Dagster."""
     from sqai_defs.orchestration.demo import run_demo
 
     run_demo(open_project(), say)

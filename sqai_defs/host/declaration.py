@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    ConfigDict,
     Field,
     JsonValue,
     PlainValidator,
@@ -65,9 +64,16 @@ def _cron(text: str) -> str:
     return text
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 _Positive = Annotated[Count, Field(ge=1)]
 _Span = Annotated[Milliseconds, Field(gt=0)]
-_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_Tolerable = Literal["provider_unavailable", "transport_timeout", "provider_rate_limit"]
+_Failures = Annotated[list[_Tolerable], BeforeValidator(_listed, json_schema_input_type=list[_Tolerable] | _Tolerable)]
+_Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+_Key = Annotated[str, Field(coerce_numbers_to_str=True), WithJsonSchema({"type": ["string", "number"]})]
 _FieldType = Annotated[
     ValueContract,
     PlainValidator(_field_type),
@@ -100,13 +106,11 @@ class TimeRange(Closed):
 
 
 class Partitioning(Closed):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
     hourly: TimeRange | None = None
     daily: TimeRange | None = None
     weekly: TimeRange | None = None
     monthly: TimeRange | None = None
-    static: Annotated[list[str], Field(min_length=1)] | None = None
+    static: Annotated[list[_Key], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -116,11 +120,9 @@ class Partitioning(Closed):
 
 
 class Active(Closed):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    from_: str | None = Field(None, alias="from")
+    from_: _Key | None = Field(None, alias="from")
     """The first partition that the slot belongs to."""
-    until: str | None = None
+    until: _Key | None = None
     """The last partition that the slot belongs to."""
 
 
@@ -132,9 +134,7 @@ class Snapshot(Closed):
 class SlotDeclaration(SlotSource):
     required: bool = True
     """The collection fails unless this slot succeeds."""
-    allowed_failures: (
-        Annotated[list[Literal["provider_unavailable", "transport_timeout", "provider_rate_limit"]], _OneOrMore] | None
-    ) = None
+    allowed_failures: _Failures | None = None
     """The failures that leave an optional slot as a gap. Left out: all three."""
     max_attempts: _Positive = 30
     """Attempts in the execution's life, recaptures included."""
@@ -149,7 +149,7 @@ class SlotDeclaration(SlotSource):
     """The deadline of one whole attempt."""
     budget: Budget | None = None
     """A cap on this slot's share of the execution's budget."""
-    for_each: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Field(min_length=1)] | None = None
+    for_each: Annotated[list[_Key], Field(min_length=1)] | None = None
     """Makes one slot for each item, which the slot can use as {item}."""
 
     @property
@@ -177,7 +177,7 @@ class Declaration(Closed):
     """Left out, there is one partition, `all`."""
     schema_: dict[str, _FieldType] = Field(alias="schema", default_factory=dict)
     """Each field and its type. A final ? makes it nullable."""
-    identity: Annotated[list[str], _OneOrMore] = Field(default_factory=list)
+    identity: _Names = Field(default_factory=list)
     """The fields that are unique within one slot. Left out, a generated `row_number` serves."""
     source_field: str = "source"
     """The field that holds each row's slot."""

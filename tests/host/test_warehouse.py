@@ -9,6 +9,12 @@ from sqai_defs import Failed, Project
 from tests.support.projects import SetClock, declare, file_slot, only, write, write_rows
 
 SLOTS = {"east": file_slot("{partition}"), "west": file_slot("west-{partition}", required=False)}
+JOB = """
+import sys, sqai_defs
+project = sqai_defs.Project(sys.argv[1])
+project.capture("orders", sys.argv[2])
+project.integrate("orders", sys.argv[2])
+"""
 HOLD = "import duckdb, sys; c = duckdb.connect(sys.argv[1], read_only=eval(sys.argv[2])); print(flush=True); input()"
 
 
@@ -61,11 +67,10 @@ def test_windows_that_end_later_appear_as_missing_with_no_further_launch(tmp_pat
 @pytest.mark.parametrize("read_only", [True, False])
 def test_eight_partitions_run_at_once_while_another_process_holds_the_file(tmp_path, read_only):
     path = january(tmp_path, 8).warehouse()
-    job = "import sys, sqai_defs; p = sqai_defs.Project(sys.argv[1]); [v('orders', sys.argv[2]) for v in (p.capture, p.integrate)]"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLD, path, str(read_only)], **pipes) as holder:
         holder.stdout.readline()
-        workers = [subprocess.Popen([sys.executable, "-c", job, tmp_path, f"2026-01-0{day}"]) for day in range(1, 9)]
+        workers = [subprocess.Popen([sys.executable, "-c", JOB, tmp_path, f"2026-01-0{day}"]) for day in range(1, 9)]
         assert [worker.wait() for worker in workers] == [0] * 8
         assert holder.poll() is None
         assert query(tmp_path, "select sum(id) from orders.observations") == [(36,)]
