@@ -1,5 +1,6 @@
 """A collection's recapture sensor and its schedule. Both launch only the capture, and `host.healing` decides."""
 
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -7,17 +8,17 @@ import dagster as dg
 from sqai_defs.host.clock import epoch_ms
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.declaration import Recapture
-from sqai_defs.host.healing import heal, scheduled
+from sqai_defs.host.healing import InFlight, heal, scheduled
+from sqai_defs.host.project import Project
 from sqai_defs.orchestration import runs
 from sqai_defs.orchestration.capture import capture_config
 from sqai_defs.orchestration.partitions import dagster_key
-from sqai_defs.orchestration.resource import SqaiResource
 
 _LONGEST_TICK_SECONDS = 60
 _MOST_NOTES = 10
 
 
-def recapture_sensor(collection: Collection, job: Any) -> dg.SensorDefinition:
+def recapture_sensor(directory: Path, collection: Collection, job: Any) -> dg.SensorDefinition:
     name, declared = collection.name, collection.declaration.recapture
     every = (declared or Recapture()).every
 
@@ -28,13 +29,14 @@ def recapture_sensor(collection: Collection, job: Any) -> dg.SensorDefinition:
         minimum_interval_seconds=max(1, min(every // 1000, _LONGEST_TICK_SECONDS)),
         default_status=dg.DefaultSensorStatus.RUNNING if declared else dg.DefaultSensorStatus.STOPPED,
     )
-    def sensor(context: dg.SensorEvaluationContext, sqai: SqaiResource) -> dg.SensorResult:
-        project = sqai.project
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        project = Project(directory)
         current = project.collection(name)
-        healing = heal(project, current, runs.in_flight(context.instance, name))
+        healing = heal(project, current, _in_flight(context, name))
         for key in healing.reconciled:
             context.log.warning(f"{key}: reconciled the attempts of a worker that died.")
-            sqai.mark_changed(name)
+        if healing.reconciled:
+            project.warehouse([name])
         # A run key stays spent even if its run fails, so each lasts for one `every`.
         period = epoch_ms(project.clock.now()) // every
         requests = [
@@ -57,7 +59,7 @@ def recapture_sensor(collection: Collection, job: Any) -> dg.SensorDefinition:
     return sensor
 
 
-def capture_schedule(collection: Collection, job: Any) -> dg.ScheduleDefinition:
+def capture_schedule(directory: Path, collection: Collection, job: Any) -> dg.ScheduleDefinition:
     name = collection.name
 
     @dg.schedule(
@@ -68,8 +70,9 @@ def capture_schedule(collection: Collection, job: Any) -> dg.ScheduleDefinition:
         execution_timezone=collection.partitions.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
-    def schedule(context: dg.ScheduleEvaluationContext, sqai: SqaiResource) -> list[dg.RunRequest] | dg.SkipReason:
-        current = sqai.project.collection(name)
+    def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        project = Project(directory)
+        current = project.collection(name)
         start = {"new" if current.partitions.kind == "none" else "missing": True}
         requests = [
             dg.RunRequest(
@@ -77,10 +80,16 @@ def capture_schedule(collection: Collection, job: Any) -> dg.ScheduleDefinition:
                 partition_key=dagster_key(current.partitions, due.key),
                 run_config=capture_config(name, **({"slots": due.slots} if due.slots else start)),
             )
-            for due in scheduled(
-                sqai.project, current, context.scheduled_execution_time, runs.in_flight(context.instance, name)
-            )
+            for due in scheduled(project, current, context.scheduled_execution_time, _in_flight(context, name))
         ]
         return requests or dg.SkipReason("Every finished window is captured, or is being captured.")
 
     return schedule
+
+
+def _in_flight(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext, collection: str) -> InFlight:
+    try:
+        instance = context.instance
+    except dg.DagsterInvariantViolationError:
+        return {}  # a context built for a unit test has no instance, and so no runs
+    return runs.in_flight(instance, collection)

@@ -58,7 +58,8 @@ def collection_checks(
             key = runs.partition_in(context.op_execution_context, sqai.project, declared)
             (published,) = dataset_partitions(sqai.project, declared, [key], only=True)
             if _COVERAGE in selected:
-                yield _published_coverage(declared, published)
+                facts = metadata.of_published(sqai.project, declared, published)
+                yield _result(_COVERAGE, facts["coverage_complete"], _as_text(facts["summary"]), facts)
             if _NEWEST in selected:
                 is_newest = published.binding_cid is not None and not published.stale
                 yield _result(_NEWEST, is_newest, _behind_text(name, is_newest), {})
@@ -80,14 +81,6 @@ def behind_evaluation(collection: Collection, report: PartitionReport) -> dg.Ass
         metadata={"newest_evidence_cid": report.evidence_cid},
         partition=dagster_key(collection.partitions, report.partition),
     )
-
-
-def _published_coverage(collection: Collection, published: DatasetPartition) -> dg.AssetCheckResult:
-    facts = metadata.of_coverage(published.coverage, {}, {})
-    text = published.unreadable or facts["summary"]
-    if missing := published.missing_fields(collection.shape):
-        text += f" It was captured before {len(missing)} of today's fields were declared."
-    return _result(_COVERAGE, published.complete and not missing and not published.unreadable, _as_text(text), facts)
 
 
 def _behind_text(collection: str, is_newest: bool) -> str:

@@ -31,9 +31,7 @@ def run_demo(project: Project, say: Callable[[str], None]) -> None:
         demo = _Demo(project, instance, say)
         say("Hourly weather from three New York airports. Each step is a Dagster run.")
 
-        say(
-            f"\n1. Capture {_STAGED_DAY}. The gap is staged: {_LATE_SLOT}'s file is moved aside, as if late."
-        )
+        say(f"\n1. Capture {_STAGED_DAY}. The gap is staged: {_LATE_SLOT}'s file is moved aside, as if late.")
         with _moved_aside(late):
             demo.capture(_STAGED_DAY, new=True, reconcile=demo.is_blocked(_STAGED_DAY))
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import dagster as dg
 
@@ -29,7 +30,10 @@ def build_definitions(
     executor = dg.in_process_executor if in_process else None
     return dg.Definitions.merge(
         dg.Definitions(resources={"sqai": _resource(str(opened.directory))}),
-        *(_definitions(opened.collection(name), executor) for name in ([names] if isinstance(names, str) else names)),
+        *(
+            _definitions(opened.directory, opened.collection(name), executor)
+            for name in ([names] if isinstance(names, str) else names)
+        ),
     )
 
 
@@ -39,7 +43,7 @@ def _resource(directory: str) -> SqaiResource:
     return SqaiResource(project_dir=directory)
 
 
-def _definitions(collection: Collection, executor: dg.ExecutorDefinition | None) -> dg.Definitions:
+def _definitions(directory: Path, collection: Collection, executor: dg.ExecutorDefinition | None) -> dg.Definitions:
     partitions = definition_of(collection.partitions)
     capture = capture_asset(collection, partitions)
     job = dg.define_asset_job(
@@ -52,6 +56,6 @@ def _definitions(collection: Collection, executor: dg.ExecutorDefinition | None)
         assets=[capture, integration_asset(collection, partitions)],
         asset_checks=collection_checks(collection, partitions),
         jobs=[job],
-        sensors=[recapture_sensor(collection, job)],
-        schedules=[capture_schedule(collection, job)] if collection.declaration.schedule else [],
+        sensors=[recapture_sensor(directory, collection, job)],
+        schedules=[capture_schedule(directory, collection, job)] if collection.declaration.schedule else [],
     )

@@ -13,9 +13,10 @@ import dagster as dg
 
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.project import Project
+from sqai_defs.host.published import dataset_partitions
 from sqai_defs.host.reports import PartitionReport
 from sqai_defs.host.stored import StoredExecution
-from sqai_defs.protocol.dataset import SlotCoverage
+from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
 from sqai_defs.protocol.usage import Usage, total
 
 if TYPE_CHECKING:
@@ -88,6 +89,17 @@ def of_coverage(coverage: Sequence[SlotCoverage], details: dict[str, str], attem
     }
 
 
+def of_published(project: Project, collection: Collection, published: DatasetPartition) -> Metadata:
+    """As readers find the partition under today's declaration."""
+    facts = of_coverage(published.coverage, {}, {}) | {"binding_cid": published.binding_cid}
+    missing = published.missing_fields(collection.shape)
+    if missing or published.unreadable:
+        named = ", ".join(name for name in _visible_fields(project, collection) if name in missing) or "some fields"
+        problem = published.unreadable or f"It was captured before {named} was declared. Capture it again."
+        facts |= {"coverage_complete": False, "summary": f"{facts['summary']} {problem}"}
+    return facts
+
+
 def of_capture(project: Project, collection: Collection, report: PartitionReport) -> Metadata:
     left = report.budget.minus(report.usage)
     budget = [row for row in zip(Usage._fields, report.usage, left, report.budget, strict=True) if row[-1]]
@@ -99,7 +111,9 @@ def of_capture(project: Project, collection: Collection, report: PartitionReport
 
 
 def of_integration(project: Project, collection: Collection, report: PartitionReport, engine: "Engine") -> Metadata:
-    facts = _of_partition(project, collection, report) | {"binding_cid": report.binding_cid}
+    (published,) = dataset_partitions(project, collection, [report.partition], only=True)
+    detailed = _of_partition(project, collection, report)
+    facts = detailed | of_published(project, collection, published) | {"coverage": detailed["coverage"]}
     for name, answer in report.results.items():
         is_table = "columns" in answer
         facts[f"result: {name}"] = table(answer["columns"], answer["rows"]) if is_table else _cell(answer["value"])
@@ -148,7 +162,7 @@ def _attempts(project: Project, report: PartitionReport) -> dict[str, str]:
     }
 
 
-def _next_step(collection: Collection, report: PartitionReport) -> str:
+def _next_step(collection: Collection, report: PartitionReport) -> str | None:
     name, steps = collection.name, []
     if report.error:
         return f"Fix the cause, then materialize {name}/capture again. It keeps the slots that succeeded."
@@ -161,7 +175,7 @@ def _next_step(collection: Collection, report: PartitionReport) -> str:
     if report.status != "integrated":
         review = f" `sqai-defs diff {name} -p {report.partition}` shows what would change." * bool(report.binding_cid)
         steps.append(f"To publish this capture, materialize {name}/integration.{review}")
-    return " ".join(steps) or "None: every slot is complete and published."
+    return " ".join(steps) or None
 
 
 def _visible_fields(project: Project, collection: Collection) -> list[str]:

@@ -40,7 +40,7 @@ def _news(
         asset, version = runs.integration_key(collection.name), standing.publication.binding_cid
         if _recorded_version(instance, asset, partition) != version:
             (published,) = dataset_partitions(project, collection, [key], only=True)
-            facts = metadata.of_coverage(published.coverage, {}, {}) | {"binding_cid": version}
+            facts = metadata.of_published(project, collection, published)
             yield metadata.materialization(asset, partition, facts | _NOTE, version)
 
 

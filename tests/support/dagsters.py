@@ -44,7 +44,7 @@ class Location:
     def tick(self, sensor):
         context = dg.build_sensor_context(instance=self.instance, definitions=self.defs)
         with context:
-            return self.defs.get_sensor_def(sensor).evaluate_tick(context)
+            return self.defs.resolve_sensor_def(sensor).evaluate_tick(context)
 
     def fulfil(self, job, request):
         return self.defs.resolve_job_def(job).execute_in_process(
