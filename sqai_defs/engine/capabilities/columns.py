@@ -95,7 +95,7 @@ def _from_field(column: Column, name: str, field: Any) -> Any:
 
 
 def _names(distinct: Any) -> list[Label]:
-    if arrow.types.is_decimal(distinct.type) or arrow.types.is_date(distinct.type):
+    if arrow.types.is_date(distinct.type):
         distinct = distinct.cast(arrow.string())
     names: list[Label] = distinct.to_pylist()
     return to_json(names) if arrow.types.is_timestamp(distinct.type) else names

@@ -7,12 +7,17 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from sqai_defs.engine.capabilities.refusals import require
+
 Array = NDArray[Any]
 Label = str | int | float | bool
 
 
 class Categories(NamedTuple):
-    """A column of any type, as each row's position in the sorted distinct `names`. A null is -1."""
+    """A column of any type, as each row's position in the sorted distinct `names`. A null is -1.
+
+    The names of dates and timestamps are their ISO text, and those of decimals stay `Decimal` until the end.
+    """
 
     codes: Array
     names: list[Label]
@@ -20,6 +25,14 @@ class Categories(NamedTuple):
     @property
     def counts(self) -> Array:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
+
+    def names_beside(self, other: "Categories") -> list[Label]:
+        """The names in a form that equals those of `other` wherever the values do."""
+        alike = isinstance(self.names[0], str) == isinstance(other.names[0], str)
+        require(alike, "One column holds text and the other numbers, so no value could match.")
+        if any(isinstance(name, float) for name in other.names):
+            return [float(name) for name in self.names]
+        return self.names
 
     def split(self, values: Array) -> list[Array]:
         """The aligned `values` of each category."""

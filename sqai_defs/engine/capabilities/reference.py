@@ -46,7 +46,8 @@ sq.search_capabilities("monthly mortgage payment")[0].signature
 | rows | How many rows each starred parameter takes. Work that grows faster than its rows has further bounds. |
 
 Numbers are computed as float64, bound decimals included. A bound boolean counts as 1 or 0, and a bound timestamp as its
-date in UTC. No result holds NaN or infinity. An example lists the `args`.
+date in UTC; for local dates, bind a nested query with a `day` bucket.
+No result holds NaN or infinity. An example lists the `args`.
 
 | Code | Cause |
 |---|---|

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 from itertools import pairwise
 
 from sqai_defs.engine.capabilities.capability import Capability
@@ -26,22 +27,29 @@ _FILLER = frozenset(
 _SUFFIX = re.compile(r"(?<=...)(ations?|ating|ated?|ates|ions?|ities|ity|ings?|ies|ied|ed|ly|es|(?<!s)s|e|y)$")
 
 
-def _stems(text: str) -> list[str]:
-    words = re.findall(r"[a-z0-9]+", text.casefold())
-    return [_SUFFIX.sub("", re.sub(r"(?<=...)is(?=e|ing|at)", "iz", word)) for word in words if word not in _FILLER]
+def _words(text: str) -> list[str]:
+    return [word for word in re.findall(r"[a-z0-9]+", text.casefold()) if word not in _FILLER]
 
 
-def _terms(stems: list[str]) -> list[str]:
-    """The words, and each pair of neighbours as a phrase."""
+@lru_cache(maxsize=4096)
+def _stem(word: str) -> str:
+    return _SUFFIX.sub("", re.sub(r"(?<=...)is(?=e|ing|at)", "iz", word))
+
+
+def _terms(words: list[str]) -> list[str]:
+    """The words' stems, and each pair of neighbours as a phrase."""
+    stems = [_stem(word) for word in words]
     return stems + [" ".join(pair) for pair in pairwise(stems)]
 
 
 class Index:
     def __init__(self, capabilities: Iterable[Capability]) -> None:
         documents = {}
+        self._known: set[str] = set()
         for capability in capabilities:
             fields = (capability.function, capability.keywords, capability.module, capability.summary)
-            name, keywords, module, summary = (_terms(_stems(field)) for field in fields)
+            name, keywords, module, summary = (_terms(_words(field)) for field in fields)
+            self._known.update(_words(" ".join(fields)))
             documents[capability.name] = Counter(name * 3 + keywords * 2 + module + summary)
         typical = sum(terms.total() for terms in documents.values()) / len(documents)
         self._names = list(documents)
@@ -51,20 +59,19 @@ class Index:
             prior = _DISTRIBUTION_WEIGHT if found.startswith("distributions.") else 1
             for term, count in terms.items():
                 self._weights[term][found] = prior * (_PHRASE_WEIGHT if " " in term else 1) * count / (count + damping)
-        self._words = [term for term in self._weights if " " not in term]
 
     def ranked(self, text: str) -> list[str]:
         text = text[: 25 * _MAX_WORDS]
         scores: dict[str, float] = defaultdict(float)
-        for term in dict.fromkeys(_terms([self._respelt(stem) for stem in _stems(text)[:_MAX_WORDS]])):
+        for term in dict.fromkeys(_terms([self._respelt(word) for word in _words(text)[:_MAX_WORDS]])):
             for name, weight in (matches := self._weights.get(term, {})).items():
                 scores[name] += weight * math.log(1 + len(self._names) / len(matches))
         typed = "_".join(re.findall(r"[\w.]+", text.casefold()))
         scores |= {name: math.inf for name in self._names if typed in (name, name.partition(".")[2])}
         return sorted(scores, key=lambda name: (-scores[name], name))
 
-    def _respelt(self, stem: str) -> str:
+    def _respelt(self, word: str) -> str:
         """A long word that nothing holds is taken for a typing error, if a known word is very near."""
-        if stem in self._weights or len(stem) < 6:
-            return stem
-        return next(iter(get_close_matches(stem, self._words, 1, 0.85)), stem)
+        if len(word) < 6 or _stem(word) in self._weights:
+            return word
+        return next(iter(get_close_matches(word, self._known, 1, 0.87)), word)

@@ -227,6 +227,17 @@ def test_a_refusal_names_its_cause(engine, name, args, kwargs, code, says):
     assert (refusal.code, says in refusal.message) == (code, True), refusal.message
 
 
+def test_labels_match_across_numeric_types_and_never_across_text_and_numbers(engine):
+    def orphans(reference):
+        prices = {"values": {"price": pa.array([Decimal("0.10"), Decimal("2.00"), Decimal("3.50")])}}
+        return compute_bound(engine, "quality.orphans", prices | {"reference": {"listed": pa.array(reference)}}, {})
+
+    assert orphans([0.1, 2.0]).value["rows"] == 1
+    assert orphans([Decimal("3.5")]).value["rows"] == 2
+    assert orphans([2]).value["rows"] == 2
+    assert orphans(["2"]).code == "invalid_argument"
+
+
 def test_a_field_of_the_wrong_type_is_refused(engine):
     refusal = compute_bound(engine, "stats.mean", {"values": {"city": pa.array(["Rome"])}}, {})
     assert refusal.code == "invalid_argument" and "not string" in refusal.message

@@ -28,7 +28,7 @@ from sqai_defs.engine.capabilities.kinds import (
 )
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers
-from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows
+from sqai_defs.engine.capabilities.refusals import require_defined, require_rows
 
 GUESSES = ["a", "b", "b", "c", "b", "a", "c", "a"]
 ALERTS = [0, 1, 0, 1, 1, 1, 0, 0]
@@ -42,12 +42,11 @@ class Confusion(NamedTuple):
 @exact(GROUPS, GUESSES, also="classifier errors")
 def confusion_matrix(actual: Labels, predicted: Labels) -> Confusion:
     """Counts with one row for each actual class and one column for each predicted class."""
-    require(isinstance(actual.names[0], str) == isinstance(predicted.names[0], str), "Both columns need one type.")
-    labels = sorted({*actual.names, *predicted.names})
+    true, guessed = actual.names_beside(predicted), predicted.names_beside(actual)
+    labels = sorted({*true, *guessed})
     position = {label: index for index, label in enumerate(labels)}
-    rows, columns = (
-        Categories(np.array([position[name] for name in c.names])[c.codes], labels) for c in (actual, predicted)
-    )
+    rows = Categories(np.array([position[name] for name in true])[actual.codes], labels)
+    columns = Categories(np.array([position[name] for name in guessed])[predicted.codes], labels)
     return Confusion(labels, crosstab(rows, columns))
 
 

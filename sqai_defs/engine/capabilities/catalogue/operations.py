@@ -214,7 +214,7 @@ def retention(customers: Labels, dates: Dates, period: periods.Unit = "month") -
 @exact(["ann", "bo", "cy"], ["bo", "di"], also="customers left cancelled attrition lost")
 def churn_rate(before: LabelSample, after: LabelSample) -> float:
     """Share of the distinct customers in one period who are absent from the next."""
-    return len(set(before.names) - set(after.names)) / len(before.names)
+    return len(set(before.names_beside(after)) - set(after.names_beside(before))) / len(before.names)
 
 
 class RevenueRetention(NamedTuple):

@@ -65,8 +65,8 @@ def duplicates(table: Records) -> Share:
 @exact(GROUPS, ["a", "b"], also="referential integrity foreign key allowed accepted")
 def orphans(values: LabelSample, reference: LabelSample) -> Share:
     """Number and share of values that aren't in a reference list."""
-    known = set(reference.names)
-    return _share(np.array([name not in known for name in values.names])[values.codes])
+    known = set(reference.names_beside(values))
+    return _share(np.array([name not in known for name in values.names_beside(reference)])[values.codes])
 
 
 @exact(SPIKED, 0, 50, also="invalid bounds validate")
@@ -122,7 +122,10 @@ def drift(reference: Sample, current: Sample) -> Drift:
 @pinned(GROUPS, ["a", "a", "b", "d"], also="mix changed")
 def category_drift(reference: LabelSample, current: LabelSample) -> float:
     """Jensen-Shannon divergence of two samples' category shares, in bits: 0 is the same mix and 1 no overlap."""
-    before, now = (dict(zip(s.names, (s.counts / len(s.codes)).tolist(), strict=True)) for s in (reference, current))
+    before, now = (
+        dict(zip(own.names_beside(other), (own.counts / len(own.codes)).tolist(), strict=True))
+        for own, other in ((reference, current), (current, reference))
+    )
     terms = (
         share * math.log2(2 * share / (share + other.get(name, 0)))
         for own, other in ((before, now), (now, before))

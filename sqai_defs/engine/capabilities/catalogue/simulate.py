@@ -90,26 +90,28 @@ def importance_sampling(
     outcome: Outcome,
     threshold: float,
     side: Literal["below", "above"] = "below",
-    samples: Samples = 10_000,
+    samples: Annotated[int, Meta(ge=1000, le=100_000)] = 20_000,
     *,
     rng: Rng,
 ) -> RareEvent:
-    """Chance of a rare outcome beyond `threshold`. Cross-entropy steps shift the sampling towards one such region."""
-    rounds, pilot = 12, 2000
+    """Chance of a rare outcome beyond `threshold`, from samples that cross-entropy steps have moved towards it."""
+    rounds, pilot = 15, 4000
     _require_affordable(samples + rounds * pilot, inputs, outcome)
-    shift = np.zeros(len(inputs))
+    centers = np.zeros((1, len(inputs)))
 
     def trial(count: int) -> tuple[Array, Array, Array]:
-        scores = rng.standard_normal((count, len(inputs))) + shift
+        """Normal scores around the centers, how far each outcome is past the threshold, and its likelihood ratio."""
+        scores = rng.standard_normal((count, len(inputs))) + rng.choice(centers, count)
         beyond = evaluate(outcome, sample(inputs, scipy.special.ndtr(scores))) - threshold
-        return scores, beyond if side == "above" else -beyond, np.exp(shift @ shift / 2 - scores @ shift)
+        tilts = np.exp(scores @ centers.T - np.square(centers).sum(axis=1) / 2)
+        return scores, beyond if side == "above" else -beyond, 1 / tilts.mean(axis=1)
 
     for _ in range(rounds):
         scores, beyond, weights = trial(pilot)
         level = np.quantile(beyond, 0.9)
         elite = beyond > min(level, 0)
         elite = elite if elite.any() else beyond >= level
-        shift = np.average(scores[elite], axis=0, weights=weights[elite])
+        centers = _centers(scores[elite], weights[elite] / weights[elite].sum(), rng)
         if level > 0:
             break
     _, beyond, weights = trial(samples)
@@ -118,6 +120,15 @@ def importance_sampling(
     )
     estimates = weights * (beyond > 0)
     return RareEvent(min(1, average(estimates)), stats.standard_error(estimates), int((beyond > 0).sum()))
+
+
+def _centers(scores: Array, shares: Array, rng: Rng) -> Array:
+    """Where to sample next. An outcome may be reached in separate ways, such as by either of two large losses.
+
+    So each center is the mean of the scores, except where one of them is too far from it to be noise.
+    """
+    mean, picked = shares @ scores, rng.choice(scores, 100, p=shares)
+    return np.where(np.abs(picked - mean) > 2, picked, mean)
 
 
 class Influence(NamedTuple):

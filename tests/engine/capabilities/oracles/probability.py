@@ -140,6 +140,31 @@ for uncertain, mean, variance in (
     case("qmc_sobol", [{"x": uncertain}, [{"times": ["x"]}]], {"mean": mean, "std": math.sqrt(variance)}, rel=0.01)
 case("importance_sampling", [inputs, outcome, -24], {"probability": float(ncdf(-6))}, rel=0.12, near=0)
 case("importance_sampling", [inputs, outcome, 26, "above"], {"probability": float(ncdf(-4))}, rel=0.1, near=0)
+standard = {"distribution": "normal", "mean": 0, "std": 1}
+case(
+    "importance_sampling",
+    [{"z": standard}, [{"times": ["z", "z"]}], 25, "above"],
+    {"probability": 2 * float(ncdf(-5))},
+    rel=0.1,
+    near=0,
+)
+many = {f"z{place}": standard for place in range(25)}
+case(
+    "importance_sampling",
+    [many, [{"times": [name]} for name in many], -25],
+    {"probability": float(ncdf(-5))},
+    rel=0.25,
+    near=0,
+)
+# A sum of heavy-tailed losses this large is all but surely one of them alone.
+losses = {name: {"distribution": "lognormal", "mu": 0, "sigma": 2} for name in "abc"}
+case(
+    "importance_sampling",
+    [losses, [{"times": [name]} for name in losses], math.exp(10), "above"],
+    {"probability": 3 * float(ncdf(-5))},
+    rel=0.15,
+    near=0,
+)
 case(
     "sensitivity",
     [inputs, outcome],
