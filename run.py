@@ -2,6 +2,7 @@
 
 python3 run.py demo      or any other sqai-defs command
 python3 run.py test      the tests; further arguments go to pytest
+python3 run.py bench     the benchmarks
 """
 
 import hashlib
@@ -44,6 +45,9 @@ def main(arguments: list[str]) -> None:
         os.execv(
             PYTHON, [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses=4", "--dist=loadfile", *arguments[1:]]
         )
+    if arguments[:1] == ["bench"]:
+        os.chdir(ROOT)
+        os.execv(PYTHON, [PYTHON, "-m", "benchmarks", *arguments[1:]])
     os.execv(PYTHON, [PYTHON, "-m", "sqai_defs", *arguments])
 
 
