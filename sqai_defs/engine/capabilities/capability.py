@@ -40,7 +40,6 @@ class Capability:
         self.name: str = entry["name"]
         self.module, self.function = self.name.split(".")
         self.summary: str = entry["summary"]
-        self.keywords: str = entry["keywords"]
         self.returns: str = entry["returns"]
         self.example: Json = entry["example"]
         self.determinism: Literal["exact", "pinned"] = entry["determinism"]

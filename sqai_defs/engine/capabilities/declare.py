@@ -46,7 +46,6 @@ class Declared:
     function: Callable[..., Any]
     determinism: Literal["exact", "pinned"]
     example: tuple[Any, ...]
-    keywords: str
     ordered: bool
     per_row: bool | tuple[str, ...]
     min_rows: int
@@ -84,7 +83,6 @@ class Declared:
             "name": self.name,
             "defined_in": self.defined_in,
             "summary": " ".join((self.function.__doc__ or "").split()),
-            "keywords": self.keywords,
             "parameters": [_described(name, wanted, bool(self.per_row)) for name, wanted in self._inputs.items()],
             "returns": spell(self._signature.return_annotation),
             "example": example | {"seed": 42} if self._seeded else example,
@@ -201,19 +199,18 @@ def _described(name: str, wanted: _Input, per_row: bool) -> Json:
 def _declare(
     determinism: Literal["exact", "pinned"],
     *example: Any,
-    also: str = "",
     ordered: bool = False,
     per_row: bool | tuple[str, ...] = False,
     min_rows: int = 1,
     max_rows: int | None = None,
 ) -> Callable[[Function], Function]:
-    """`example` fills the first parameters, `also` is other words to find it by, and the docstring is the summary.
+    """`example` fills the first parameters, and the docstring is the summary.
 
     `per_row` says that the result, or the named members of it, must line up with the rows of the input.
     """
 
     def register(function: Function) -> Function:
-        declared = Declared(function, determinism, example, also, ordered, per_row, min_rows, max_rows)
+        declared = Declared(function, determinism, example, ordered, per_row, min_rows, max_rows)
         DECLARED[declared.name] = declared
         return function
 

@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
-from numpy.typing import NDArray
 
 from sqai_defs.engine.capabilities.refusals import require
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 Label = str | int | float | bool
 
 

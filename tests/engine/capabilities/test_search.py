@@ -1,9 +1,11 @@
 """Search by name and by plain-language question. The questions and their answers are model-labelled."""
 
+import fnmatch
 from pathlib import Path
 
 import pytest
 
+from sqai_defs.engine.capabilities.search import vocabulary
 from tests.engine.capabilities.calling import CONTRACT, new_engine
 
 
@@ -11,7 +13,7 @@ def found(text, limit=3, allows=lambda name: True):
     return [capability.name for capability in CONTRACT.search(text, allows=allows, limit=limit)]
 
 
-@pytest.mark.parametrize(("questions", "least"), [("questions_tuning.tsv", 45)])
+@pytest.mark.parametrize(("questions", "least"), [("questions_first.tsv", 45), ("questions_second.tsv", 45)])
 def test_the_right_function_is_in_the_first_three(questions, least):
     engine = new_engine()
     labelled = dict(line.split("\t") for line in Path(__file__).with_name(questions).read_text("utf-8").splitlines())
@@ -29,6 +31,34 @@ def test_a_name_finds_itself_first():
         assert found(capability.name, 1) == [capability.name]
     assert found("NPV?", 1) == ["finance.npv"]
     assert found("Sharpe ratio", 1) == ["risk.sharpe_ratio"]
+
+
+@pytest.mark.parametrize(
+    ("term", "name"),
+    [
+        ("average", "stats.mean"),
+        ("standard deviation", "stats.std"),
+        ("percentile", "stats.quantile"),
+        ("net present value", "finance.npv"),
+        ("internal rate of return", "finance.irr"),
+        ("moving average", "timeseries.rolling_mean"),
+        ("exponential moving average", "timeseries.ewma"),
+        ("autocorrelation", "timeseries.acf"),
+        ("analysis of variance", "hypothesis.anova"),
+        ("principal component analysis", "regression.pca"),
+        ("logistic regression", "regression.logistic"),
+        ("expected shortfall", "risk.conditional_value_at_risk"),
+        ("latin hypercube", "simulate.lhs"),
+        ("edit distance", "text.levenshtein"),
+        ("A/B test", "experiments.ab_test"),
+    ],
+)
+def test_a_textbook_term_finds_its_function(term, name):
+    assert name in found(term)
+
+
+def test_every_line_of_the_vocabulary_leads_somewhere():
+    assert [pattern for pattern in vocabulary() if not fnmatch.filter(CONTRACT.names, pattern)] == []
 
 
 def test_a_typing_error_is_forgiven():

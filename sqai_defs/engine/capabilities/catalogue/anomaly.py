@@ -28,14 +28,14 @@ def _outside(values: Array, low: float, high: float) -> Outliers:
     return Outliers(low, high, rows, values[rows])
 
 
-@exact(SPIKED, 2, also="outliers unusual abnormal odd extreme sigma", per_row=("rows",), min_rows=2)
+@exact(SPIKED, 2, per_row=("rows",), min_rows=2)
 def zscore(values: Numbers, threshold: Positive = 3) -> Outliers:
     """Outliers more than `threshold` sample standard deviations from the mean."""
     mean, reach = average(values), threshold * stats.std(values)
     return _outside(values, mean - reach, mean + reach)
 
 
-@exact(SPIKED, also="outliers unusual robust", per_row=("rows",))
+@exact(SPIKED, per_row=("rows",))
 def mad(values: Numbers, threshold: Positive = 3.5) -> Outliers:
     """Outliers whose modified z-score, 0.6745 (x - median) / MAD, is beyond `threshold`."""
     middle, spread = stats.median(values), stats.mad(values)
@@ -45,14 +45,14 @@ def mad(values: Numbers, threshold: Positive = 3.5) -> Outliers:
     return _outside(values, middle - threshold * spread / 0.6745, middle + threshold * spread / 0.6745)
 
 
-@exact(SPIKED, also="outliers unusual abnormal odd suspicious extreme detect tukey fences box plot", per_row=("rows",))
+@exact(SPIKED, per_row=("rows",))
 def iqr(values: Numbers, multiplier: Positive = 1.5) -> Outliers:
     """Outliers more than `multiplier` interquartile ranges beyond the quartiles."""
     first, third = stats.quantiles(values, [0.25, 0.75])
     return _outside(values, first - multiplier * (third - first), third + multiplier * (third - first))
 
 
-@exact([10, 11, 10, 12, 11, 25, 11, 10], also="spc shewhart process limits xmr", ordered=True, min_rows=2)
+@exact([10, 11, 10, 12, 11, 25, 11, 10], ordered=True, min_rows=2)
 def control_chart(values: Numbers) -> Outliers:
     """Points outside an individuals chart's limits: the mean plus or minus 2.66 mean moving ranges."""
     mean, reach = average(values), 2.66 * average(np.abs(np.diff(values)))
@@ -64,7 +64,7 @@ class Flagged(NamedTuple):
     values: Array
 
 
-@exact(SPIKED, 4, also="sudden spike drop time series alert", ordered=True)
+@exact(SPIKED, 4, ordered=True)
 def rolling_zscore(values: Numbers, window: Period, threshold: Positive = 3) -> Flagged:
     """Values more than `threshold` standard deviations from the mean of the `window` rows before them."""
     require_rows(len(values), window + 1, "values to fill the window")
@@ -99,7 +99,7 @@ class Cusum(NamedTuple):
     rows: Integers
 
 
-@exact([10, 11, 9, 12, 13, 13, 14, 13], 10, 1, also="gradual drift monitor", ordered=True)
+@exact([10, 11, 9, 12, 13, 13, 14, 13], 10, 1, ordered=True)
 def cusum(values: Numbers, target: float, std: Positive, slack: NonNegative = 0.5, threshold: Positive = 5) -> Cusum:
     """Tabular CUSUM chart in standard deviations from a target, and the rows where either side passes `threshold`."""
     upper, lower = (
@@ -109,7 +109,7 @@ def cusum(values: Numbers, target: float, std: Positive, slack: NonNegative = 0.
     return Cusum(upper, lower, np.flatnonzero(np.maximum(upper, lower) > threshold))
 
 
-@pinned(TABLE, also="multivariate outliers", per_row=True, min_rows=3)
+@pinned(TABLE, per_row=True, min_rows=3)
 def mahalanobis(table: Table) -> Array:
     """Each row's distance from the mean row, allowing for the columns' sample covariance."""
     deviations = varying(table.values) - table.values.mean(axis=0)
@@ -123,7 +123,7 @@ class Benford(NamedTuple):
     p_value: float
 
 
-@pinned(QUARTERS, also="fraud audit fabricated")
+@pinned(QUARTERS)
 def benford(values: Numbers) -> Benford:
     """Counts of the leading digits 1 to 9, zeros aside, and a chi-squared test against Benford's law."""
     sizes = np.abs(values[values != 0])

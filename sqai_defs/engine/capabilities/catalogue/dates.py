@@ -31,13 +31,13 @@ def _day_of_month(dates: Array) -> Array:
     return (dates - period_start(dates, "month")).astype(np.int64) + 1
 
 
-@exact(STARTS, ENDS, also="how many difference elapsed duration datediff", per_row=True)
+@exact(STARTS, ENDS, per_row=True)
 def days_between(start: Dates, end: Dates) -> Integers:
     """Calendar days from each start date to its end date."""
     return (end - start).astype(np.int64)
 
 
-@exact(STARTS, ENDS, also="tenure", per_row=True)
+@exact(STARTS, ENDS, per_row=True)
 def months_between(start: Dates, end: Dates) -> Integers:
     """Whole months from each start date to its end date; a short month's last day completes a month."""
     first, last = np.minimum(start, end), np.maximum(start, end)
@@ -45,14 +45,14 @@ def months_between(start: Dates, end: Dates) -> Integers:
     return np.asarray((months - (_shift_months(first, months) > last)) * np.where(end < start, -1, 1))
 
 
-@exact(["1990-06-15"], "2026-06-14", also="old birthday birth", per_row=True)
+@exact(["1990-06-15"], "2026-06-14", per_row=True)
 def age(born: Dates, as_of: date) -> Integers:
     """Completed years on a date; 29 February's anniversary is the 28th in other years."""
     require(born.max() <= np.datetime64(as_of), "`as_of` can't be before a date of birth.")
     return months_between(born, np.full(len(born), np.datetime64(as_of))) // 12
 
 
-@exact(STARTS, ENDS, "30/360", also="day count yearfrac accrual", per_row=True)
+@exact(STARTS, ENDS, "30/360", per_row=True)
 def year_fraction(
     start: Dates, end: Dates, basis: Literal["act/365", "act/360", "30/360", "30e/360"] = "act/365"
 ) -> Array:
@@ -64,7 +64,7 @@ def year_fraction(
     return np.asarray((30 * (periods.numbers(end, "month") - periods.numbers(start, "month")) + last - first) / 360)
 
 
-@exact(STARTS, 30, also="shift subtract due", per_row=True)
+@exact(STARTS, 30, per_row=True)
 def add_days(dates: Dates, days: Offset) -> Days:
     """Each date moved by a number of calendar days."""
     return dates + np.timedelta64(days, "D")
@@ -77,13 +77,13 @@ def _shift_months(dates: Array, months: Any) -> Array:
     )
 
 
-@exact(STARTS, 1, also="edate years renewal", per_row=True)
+@exact(STARTS, 1, per_row=True)
 def add_months(dates: Dates, months: Offset) -> Days:
     """Each date moved by whole months, or to the last day of a month that is too short."""
     return _shift_months(dates, months)
 
 
-@exact(STARTS, ENDS, also="networkdays weekdays", per_row=True)
+@exact(STARTS, ENDS, per_row=True)
 def business_days_between(
     start: Dates, end: Dates, holidays: Holidays = None, weekend: Weekend = "sat-sun"
 ) -> Integers:
@@ -91,13 +91,13 @@ def business_days_between(
     return np.busday_count(start, end, busdaycal=_calendar(holidays, weekend))
 
 
-@exact(STARTS, 10, also="working days deadline settlement delivery", per_row=True)
+@exact(STARTS, 10, per_row=True)
 def add_business_days(dates: Dates, days: Offset, holidays: Holidays = None, weekend: Weekend = "sat-sun") -> Days:
     """The nth working day after (or before) each date, as Excel's WORKDAY; 0 rolls forward to a working day."""
     return np.busday_offset(dates, days, "backward" if days > 0 else "forward", busdaycal=_calendar(holidays, weekend))
 
 
-@exact(DAYS, also="weekend holiday", per_row=True)
+@exact(DAYS, per_row=True)
 def is_business_day(
     dates: Dates, holidays: Holidays = None, weekend: Weekend = "sat-sun"
 ) -> Annotated[Array, "list[boolean]"]:
@@ -105,7 +105,7 @@ def is_business_day(
     return np.is_busday(dates, busdaycal=_calendar(holidays, weekend))
 
 
-@exact(DAYS, per_row=True, also="day of week")
+@exact(DAYS, per_row=True)
 def weekday(dates: Dates) -> Integers:
     """Day of the week, from 1 for Monday to 7 for Sunday."""
     return days_between(period_start(dates, "week"), dates) + 1
@@ -116,7 +116,7 @@ class Numbered(NamedTuple):
     number: Integers
 
 
-@exact(DAYS, also="calendar", per_row=("year", "number"))
+@exact(DAYS, per_row=("year", "number"))
 def iso_week(dates: Dates) -> Numbered:
     """ISO 8601 week number and the year that it belongs to."""
     thursdays = period_start(dates, "week") + 3
@@ -125,26 +125,26 @@ def iso_week(dates: Dates) -> Numbered:
     )
 
 
-@exact(DAYS, 4, also="financial", per_row=("year", "number"))
+@exact(DAYS, 4, per_row=("year", "number"))
 def fiscal_quarter(dates: Dates, first_month: Annotated[int, Meta(ge=1, le=12)] = 1) -> Numbered:
     """Quarter of a fiscal year that starts in `first_month` and is named for the calendar year in which it ends."""
     years, months = np.divmod(periods.numbers(dates, "month") + (13 - first_month) % 12, 12)
     return Numbered(1970 + years, months // 3 + 1)
 
 
-@exact(DAYS, "quarter", also="truncate floor beginning", per_row=True)
+@exact(DAYS, "quarter", per_row=True)
 def period_start(dates: Dates, unit: periods.Unit = "month") -> Days:
     """First day of each date's week (Monday), month, quarter or year."""
     return periods.starts(periods.numbers(dates, unit), unit)
 
 
-@exact(DAYS, also="eomonth", per_row=True)
+@exact(DAYS, per_row=True)
 def period_end(dates: Dates, unit: periods.Unit = "month") -> Days:
     """Last day of each date's week (Sunday), month, quarter or year."""
     return periods.starts(periods.numbers(dates, unit) + 1, unit) - 1
 
 
-@exact(DAYS, "quarter", also="gaps holes days without data")
+@exact(DAYS, "quarter")
 def missing_periods(dates: Dates, unit: periods.Unit = "day") -> Days:
     """First day of each period, between the earliest and latest dates, that has no row."""
     seen = periods.numbers(dates, unit)

@@ -52,7 +52,6 @@ class Family:
     estimate: Callable[[Array], Any] | None = None
     """From data to the maximum-likelihood parameters."""
     data: Any = Numbers
-    also: str = ""
     discrete: bool = False
     defaults: dict[str, float] = field(default_factory=dict)
 
@@ -102,7 +101,6 @@ FAMILIES = {
         lambda mean, std: scipy.stats.norm(mean, std),
         120,
         _moments,
-        also="gaussian bell curve z",
         defaults={"mean": 0, "std": 1},
     ),
     "lognormal": Family(
@@ -125,7 +123,6 @@ FAMILIES = {
         {"low": (float, 2), "mode": (float, 5), "high": (float, 10)},
         lambda low, mode, high: scipy.stats.triang(ratio(mode - low, high - low, "its width"), low, high - low),
         4,
-        also="three point estimate",
     ),
     "exponential": Family(
         "exponential distribution with mean 1 / rate",
@@ -134,7 +131,6 @@ FAMILIES = {
         3,
         lambda x: (1 / average(x),),
         NonNegatives,
-        "waiting time",
     ),
     "gamma": Family(
         "gamma distribution with mean shape * scale",
@@ -159,7 +155,6 @@ FAMILIES = {
         4,
         _weibull_fit,
         Positives,
-        "reliability failure",
     ),
     "pareto": Family(
         "Pareto distribution whose least value is scale",
@@ -168,7 +163,6 @@ FAMILIES = {
         4,
         lambda x: (1 / average(np.log(x / x.min())), x.min()),
         Positives,
-        "power law",
     ),
     "student_t": Family(
         "Student's t distribution",
@@ -207,7 +201,6 @@ FAMILIES = {
         lambda location, scale: scipy.stats.gumbel_r(location, scale),
         12,
         lambda x: _standardized_fit(scipy.stats.gumbel_r, x),
-        also="extreme",
     ),
     "gev": Family(
         "generalized extreme value distribution, heavy-tailed when shape > 0",
@@ -242,7 +235,6 @@ FAMILIES = {
         {"trials": (Whole, 10), "p": (Probability, 0.3)},
         lambda trials, p: scipy.stats.binom(trials, p),
         4,
-        also="coin flips",
         discrete=True,
     ),
     "poisson": Family(
@@ -252,8 +244,7 @@ FAMILIES = {
         3,
         lambda x: (average(x),),
         NonNegatives,
-        "arrivals",
-        True,
+        discrete=True,
     ),
     "geometric": Family(
         "geometric count of trials up to and including the first success",
@@ -271,8 +262,7 @@ FAMILIES = {
         4,
         _negative_binomial_fit,
         NonNegatives,
-        "overdispersed",
-        True,
+        discrete=True,
     ),
     "hypergeometric": Family(
         "hypergeometric count of marked items in draws without replacement",
@@ -317,7 +307,6 @@ def _declare(name: str, family: Family) -> None:
         function: Any,
         suffix: str,
         summary: str,
-        also: str,
         first: inspect.Parameter,
         at: float,
         *last: inspect.Parameter,
@@ -328,20 +317,19 @@ def _declare(name: str, family: Family) -> None:
         ]
         function.__signature__ = inspect.Signature([first, *own, *last], return_annotation=float)
         function.__name__, function.__doc__ = f"{name}_{suffix}", f"{summary}, for the {family.title}."
-        pinned(at, *(value for _, value in family.parameters.values()), also=f"{also} {family.also}".strip())(function)
+        pinned(at, *(value for _, value in family.parameters.values()))(function)
 
     x = _keyword("x", float)
-    publish(mass, density, "Probability of exactly x" if family.discrete else "Density at x", "", x, family.at)
+    publish(mass, density, "Probability of exactly x" if family.discrete else "Density at x", x, family.at)
     publish(
         cdf,
         "cdf",
         "Probability of at most x or, with `upper_tail`, of more",
-        "cumulative chance",
         x,
         family.at,
         _keyword("upper_tail", bool, False),
     )
-    publish(quantile, "quantile", "Least value whose cdf reaches q", "inverse critical", _keyword("q", Level), 0.9)
+    publish(quantile, "quantile", "Least value whose cdf reaches q", _keyword("q", Level), 0.9)
     if family.estimate:
         _declare_fit(name, family, family.estimate, f"log{density}")
 
@@ -362,7 +350,6 @@ def _declare_fit(name: str, family: Family, estimate: Callable[[Array], Any], lo
     fit.__annotations__["values"] = family.data
     pinned(
         SCORES if name == "beta" else SPIKED,
-        also=f"estimate {family.also}".strip(),
         min_rows=2,
         max_rows=MAX_FITTED_ROWS,
     )(fit)

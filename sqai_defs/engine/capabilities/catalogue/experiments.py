@@ -27,7 +27,7 @@ def _rate(successes: int, trials: int) -> float:
     return successes / trials
 
 
-@pinned(VALUES, also="confidence interval precise margin of error average", min_rows=2)
+@pinned(VALUES, min_rows=2)
 def mean_interval(values: Numbers, confidence: Level = 0.95) -> Interval:
     """Confidence interval of a mean, from Student's t."""
     mean, reach = (
@@ -37,7 +37,7 @@ def mean_interval(values: Numbers, confidence: Level = 0.95) -> Interval:
     return Interval(mean, mean - reach, mean + reach)
 
 
-@pinned(45, 200, also="confidence interval rate margin of error conversion poll percentage")
+@pinned(45, 200)
 def proportion_interval(
     successes: Count, trials: Size, confidence: Level = 0.95, method: Literal["wilson", "exact"] = "wilson"
 ) -> Interval:
@@ -47,7 +47,7 @@ def proportion_interval(
     )
 
 
-@pinned(12, 400, also="incidents")
+@pinned(12, 400)
 def rate_interval(events: Count, exposure: Positive = 1, confidence: Level = 0.95) -> Interval:
     """Exact confidence interval of a Poisson rate of events per unit of exposure."""
     low = scipy.special.gammaincinv(events, (1 - confidence) / 2) if events else 0
@@ -64,7 +64,7 @@ class AbTest(NamedTuple):
     p_value: float
 
 
-@pinned(200, 4000, 250, 4000, also="a/b split variant convert better winner two proportions significant")
+@pinned(200, 4000, 250, 4000)
 def ab_test(
     control_successes: Count,
     control_trials: Size,
@@ -81,7 +81,7 @@ def ab_test(
     return AbTest(a, b, b / a - 1 if a else None, Interval(b - a, b - a - reach, b - a + reach), z, p_value)
 
 
-@pinned(200, 4000, 250, 4000, also="a/b variant chance to beat")
+@pinned(200, 4000, 250, 4000)
 def bayesian_ab_test(
     control_successes: Count, control_trials: Size, treatment_successes: Count, treatment_trials: Size
 ) -> float:
@@ -104,7 +104,7 @@ def _log_interval(estimate: float, variance: float, confidence: float) -> Interv
     return Interval(estimate, estimate / factor, estimate * factor)
 
 
-@pinned(200, 4000, 250, 4000, also="ratio lift")
+@pinned(200, 4000, 250, 4000)
 def relative_risk(
     control_successes: Size,
     control_trials: Size,
@@ -137,7 +137,7 @@ def _spreads(a: float, b: float) -> tuple[float, float]:
     return math.sqrt((a + b) * (1 - (a + b) / 2)), math.sqrt(a * (1 - a) + b * (1 - b))
 
 
-@pinned(0.05, 0.06, 8000, also="statistical detect a/b conversion")
+@pinned(0.05, 0.06, 8000)
 def power_proportions(control_rate: Level, treatment_rate: Level, n: Size, alpha: Level = 0.05) -> float:
     """Chance that a z test with n units in each group detects the difference between two rates."""
     null, actual = _spreads(control_rate, treatment_rate)
@@ -159,26 +159,26 @@ def _smallest_size(power_at: Callable[[int], float], power: float) -> int:
     return sizes[bisect_left(sizes, power, key=power_at)]
 
 
-@pinned(0.05, 0.06, also="a/b test conversion how many users visitors need")
+@pinned(0.05, 0.06)
 def sample_size_proportions(control_rate: Level, treatment_rate: Level, power: Level = 0.8, alpha: Level = 0.05) -> int:
     """Units needed in each group to detect the difference between two rates."""
     return _smallest_size(lambda n: power_proportions(control_rate, treatment_rate, n, alpha), power)
 
 
-@pinned(0.5, also="how many participants need")
+@pinned(0.5)
 def sample_size_means(effect_size: float, power: Level = 0.8, alpha: Level = 0.05) -> int:
     """Units needed in each group for a t test to detect a difference of `effect_size` standard deviations."""
     return _smallest_size(lambda n: power_means(effect_size, n, alpha), power)
 
 
-@pinned(0.03, also="poll how many people")
+@pinned(0.03)
 def sample_size_survey(margin: Level, confidence: Level = 0.95, p: Level = 0.5, population: Size | None = None) -> int:
     """Respondents needed to estimate a proportion within a margin of error, by Cochran's formula."""
     n = p * (1 - p) * (_critical(confidence) / margin) ** 2
     return math.ceil(n / (1 + (n - 1) / population) if population else n)
 
 
-@pinned(0.05, 8000, also="mde")
+@pinned(0.05, 8000)
 def minimum_detectable_effect(control_rate: Level, n: Size, power: Level = 0.8, alpha: Level = 0.05) -> float:
     """Smallest absolute rise in a rate that n units in each group can detect."""
 
@@ -189,7 +189,7 @@ def minimum_detectable_effect(control_rate: Level, n: Size, power: Level = 0.8, 
     return float(scipy.optimize.brentq(shortfall, control_rate, 1, xtol=1e-15)) - control_rate
 
 
-@exact(VALUES, PAIRED, also="effect size standardized", min_rows=2)
+@exact(VALUES, PAIRED, min_rows=2)
 def cohens_d(control: Sample, treatment: Sample) -> float:
     """Difference in means, treatment minus control, in pooled standard deviations."""
     squares = total(np.square(centered(control))) + total(np.square(centered(treatment)))
@@ -197,19 +197,19 @@ def cohens_d(control: Sample, treatment: Sample) -> float:
     return ratio(average(treatment) - average(control), pooled, "the variance")
 
 
-@exact(VALUES, PAIRED, also="effect size", min_rows=2)
+@exact(VALUES, PAIRED, min_rows=2)
 def hedges_g(control: Sample, treatment: Sample) -> float:
     """Cohen's d with the small-sample correction 1 - 3 / (4n - 9)."""
     return cohens_d(control, treatment) * (1 - 3 / (4 * (len(control) + len(treatment)) - 9))
 
 
-@pinned(0.05, 0.06, also="proportions")
+@pinned(0.05, 0.06)
 def cohens_h(control_rate: Probability, treatment_rate: Probability) -> float:
     """Effect size of a change in a rate, on the arcsine scale."""
     return 2 * (math.asin(math.sqrt(treatment_rate)) - math.asin(math.sqrt(control_rate)))
 
 
-@exact(VALUES, PAIRED, also="nonparametric effect size")
+@exact(VALUES, PAIRED)
 def cliffs_delta(control: Sample, treatment: Sample) -> float:
     """Chance that a treated value is above a control value, minus the chance that it is below."""
     ordered, treatment = np.sort(control), np.sort(treatment)
@@ -217,7 +217,7 @@ def cliffs_delta(control: Sample, treatment: Sample) -> float:
     return int(wins.sum()) / (len(control) * len(treatment))
 
 
-@pinned(VALUES, [0, 0, 0, 0, 1, 1, 1, 1], OUTCOMES, also="causal impact policy rollout", min_rows=5)
+@pinned(VALUES, [0, 0, 0, 0, 1, 1, 1, 1], OUTCOMES, min_rows=5)
 def difference_in_differences(
     outcome: Numbers, treated: Flags, after: Flags, confidence: Level = 0.95
 ) -> hypothesis.MeanTest:
@@ -230,7 +230,7 @@ def difference_in_differences(
     return hypothesis.student(effect, error, len(outcome) - 4, "two-sided", confidence)
 
 
-@pinned(PAIRED, VALUES, OUTCOMES, also="variance reduction a/b", min_rows=4)
+@pinned(PAIRED, VALUES, OUTCOMES, min_rows=4)
 def cuped(outcome: Numbers, covariate: Numbers, treated: Flags, confidence: Level = 0.95) -> hypothesis.MeanTest:
     """Welch test of a treatment after removing what a pre-experiment covariate explains of the outcome."""
     slope = stats_pairs.covariance(outcome, covariate) / stats.variance(varying(covariate))

@@ -17,7 +17,7 @@ MAX_FLOWS = 100_000
 _GROWTH_GRID = np.sinh(np.linspace(-9, 9, 1200)) / 100
 
 
-@exact(0.1, FLOWS, also="future cash flows project discounted dcf worth today investment appraisal", ordered=True)
+@exact(0.1, FLOWS, ordered=True)
 def npv(rate: Rate, cash_flows: Numbers) -> float:
     """Net present value of one cash flow a period, the first at t = 0 and so not discounted (unlike Excel's NPV)."""
     value = 0.0
@@ -46,7 +46,7 @@ def rate_of_return(flows: Array, times: Array, guess: float | None = None) -> fl
     return min(rates, key=lambda rate: abs(rate - (guess or 0)))
 
 
-@pinned(FLOWS, also="return investment project yield", ordered=True, min_rows=2, max_rows=MAX_FLOWS)
+@pinned(FLOWS, ordered=True, min_rows=2, max_rows=MAX_FLOWS)
 def irr(cash_flows: Numbers, guess: Rate | None = None) -> float:
     """Internal rate of return per period. If several rates fit, `guess` is needed and picks the nearest."""
     return rate_of_return(cash_flows, np.arange(len(cash_flows)), guess)
@@ -56,13 +56,13 @@ def _years_since_first(dates: Array) -> Array:
     return np.asarray((dates - dates.min()).astype(np.float64) / 365)
 
 
-@pinned(0.1, FLOWS, DAYS, also="irregular uneven discounted")
+@pinned(0.1, FLOWS, DAYS)
 def xnpv(rate: Rate, cash_flows: Numbers, dates: Dates) -> float:
     """Net present value of dated cash flows at the earliest date, with an annual rate and 365-day years."""
     return total(cash_flows * (1 + rate) ** -_years_since_first(dates))
 
 
-@pinned(FLOWS, DAYS, also="irregular uneven money weighted investment", min_rows=2, max_rows=MAX_FLOWS)
+@pinned(FLOWS, DAYS, min_rows=2, max_rows=MAX_FLOWS)
 def xirr(cash_flows: Numbers, dates: Dates, guess: Rate | None = None) -> float:
     """Annual internal rate of return of cash flows on any dates, with 365-day years."""
     times, day = np.unique(_years_since_first(dates), return_inverse=True)
@@ -77,7 +77,7 @@ def mirr(cash_flows: Numbers, finance_rate: Rate, reinvest_rate: Rate) -> float:
     return math.pow(inflows / outflows, 1 / (len(cash_flows) - 1)) * (1 + reinvest_rate) - 1
 
 
-@exact(FLOWS, also="recover recoup pays for itself", ordered=True)
+@exact(FLOWS, ordered=True)
 def payback_period(cash_flows: Numbers) -> float:
     """Periods until the cumulative cash flow is non-negative for good, interpolated within the last period."""
     balance = np.cumsum(cash_flows)
@@ -96,21 +96,21 @@ def discounted_payback_period(rate: Rate, cash_flows: Numbers) -> float:
     return payback_period(cash_flows * (1 + rate) ** -np.arange(len(cash_flows)))
 
 
-@exact(0.1, FLOWS, also="benefit cost", ordered=True, min_rows=2)
+@exact(0.1, FLOWS, ordered=True, min_rows=2)
 def profitability_index(rate: Rate, cash_flows: Numbers) -> float:
     """Present value of the later cash flows per unit of the investment at t = 0."""
     require(cash_flows[0] < 0, "The first cash flow is the investment, so it must be negative.")
     return float(1 - npv(rate, cash_flows) / cash_flows[0])
 
 
-@exact(100, 0.08, 0.02, also="gordon growth terminal value dividend discount")
+@exact(100, 0.08, 0.02)
 def perpetuity(payment: float, rate: Rate, growth: Rate = 0) -> float:
     """Present value of a payment that comes one period from now and then grows forever."""
     require_defined(rate > growth, "`rate` must be above `growth`, or the value has no limit.")
     return payment / (rate - growth)
 
 
-@exact(0.1, [100, 110, 120], 0.02, also="enterprise company valuation", ordered=True)
+@exact(0.1, [100, 110, 120], 0.02, ordered=True)
 def dcf_value(rate: Rate, cash_flows: Numbers, terminal_growth: Rate) -> float:
     """Value of free cash flows at t = 1, 2, ..., plus a terminal value that grows from the last one forever."""
     terminal = perpetuity(cash_flows[-1] * (1 + terminal_growth), rate, terminal_growth)

@@ -26,7 +26,7 @@ def _bond_flows(face: float, coupon_rate: float, years: float, frequency: int) -
     return flows
 
 
-@exact(1000, 0.05, 0.06, 10, also="fixed income value")
+@exact(1000, 0.05, 0.06, 10)
 def bond_price(
     face: Positive, coupon_rate: NonNegative, yield_rate: Rate, years: Maturity, frequency: Frequency = 2
 ) -> float:
@@ -34,7 +34,7 @@ def bond_price(
     return finance_flows.npv(yield_rate / frequency, _bond_flows(face, coupon_rate, years, frequency))
 
 
-@pinned(1000, 0.05, 925, 10, also="ytm")
+@pinned(1000, 0.05, 925, 10)
 def bond_yield(
     face: Positive, coupon_rate: NonNegative, price: Positive, years: Maturity, frequency: Frequency = 2
 ) -> float:
@@ -50,7 +50,7 @@ class Duration(NamedTuple):
     dv01: float
 
 
-@exact(1000, 0.05, 0.06, 10, also="interest rate sensitivity")
+@exact(1000, 0.05, 0.06, 10)
 def bond_duration(
     face: Positive, coupon_rate: NonNegative, yield_rate: Rate, years: Maturity, frequency: Frequency = 2
 ) -> Duration:
@@ -71,7 +71,7 @@ def bond_convexity(
     return finance_flows.npv(rate, flows * periods * (periods + 1)) / finance_flows.npv(rate, flows) / (scale * scale)
 
 
-@pinned(100, 1, 0.05, also="futures cost of carry")
+@pinned(100, 1, 0.05)
 def forward_price(spot: Positive, years: NonNegative, rate: float, dividend_yield: float = 0) -> float:
     """Fair forward price of an asset, with continuously compounded rates."""
     return spot * math.exp((rate - dividend_yield) * years)
@@ -90,7 +90,7 @@ class Greeks(NamedTuple):
     rho: float
 
 
-@pinned(100, 105, 0.5, 0.05, 0.2, also="delta gamma vega theta rho hedge")
+@pinned(100, 105, 0.5, 0.05, 0.2)
 def option_greeks(
     spot: Positive,
     strike: Positive,
@@ -113,7 +113,7 @@ def option_greeks(
     )
 
 
-@pinned(100, 105, 0.5, 0.05, 0.2, also="premium value")
+@pinned(100, 105, 0.5, 0.05, 0.2)
 def black_scholes(
     spot: Positive,
     strike: Positive,
@@ -148,7 +148,7 @@ def implied_volatility(
     return float(scipy.optimize.brentq(excess, 1e-8, 100, xtol=1e-14))
 
 
-@pinned(100, 105, 0.5, 0.05, 0.2, "put", also="early exercise")
+@pinned(100, 105, 0.5, 0.05, 0.2, "put")
 def american_option(
     spot: Positive,
     strike: Positive,

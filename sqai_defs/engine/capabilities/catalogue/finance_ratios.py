@@ -8,7 +8,7 @@ from sqai_defs.engine.capabilities.kinds import NonNegative, Numbers, Positive, 
 from sqai_defs.engine.capabilities.refusals import require_defined
 
 
-@exact(1000, 600, also="profit percent gross operating net profitability")
+@exact(1000, 600)
 def margin(revenue: float, cost: float) -> float:
     """Profit as a fraction of revenue: gross, operating or net, by which costs are given."""
     return ratio(revenue - cost, revenue, "revenue")
@@ -20,26 +20,26 @@ def markup(price: float, cost: float) -> float:
     return ratio(price - cost, cost, "cost")
 
 
-@exact(1300, 1000, also="campaign gain")
+@exact(1300, 1000)
 def roi(proceeds: float, cost: Positive) -> float:
     """Return on investment: total proceeds less cost, as a fraction of cost."""
     return (proceeds - cost) / cost
 
 
-@exact(50000, 25, 15, also="breakeven volume sell")
+@exact(50000, 25, 15)
 def break_even_units(fixed_costs: NonNegative, price: Positive, variable_cost: NonNegative) -> float:
     """Units that must be sold to cover fixed costs, unrounded."""
     require_defined(price > variable_cost, "`price` must be above `variable_cost`, or no volume breaks even.")
     return fixed_costs / (price - variable_cost)
 
 
-@exact(1000, 400, 350, also="dol")
+@exact(1000, 400, 350)
 def operating_leverage(revenue: float, variable_costs: float, fixed_costs: float) -> float:
     """Contribution over operating profit: the percentage that profit moves when sales move by one percent."""
     return ratio(revenue - variable_costs, revenue - variable_costs - fixed_costs, "operating profit")
 
 
-@exact(600, 400, 0.1, 0.05, 0.25, also="discount hurdle rate")
+@exact(600, 400, 0.1, 0.05, 0.25)
 def wacc(
     equity: NonNegative, debt: NonNegative, cost_of_equity: Rate, cost_of_debt: Rate, tax_rate: Probability = 0
 ) -> float:
@@ -47,13 +47,13 @@ def wacc(
     return ratio(equity * cost_of_equity + debt * cost_of_debt * (1 - tax_rate), equity + debt, "total capital")
 
 
-@exact(0.03, 1.2, 0.08, also="cost of equity")
+@exact(0.03, 1.2, 0.08)
 def capm(risk_free: Rate, beta: float, market_return: Rate) -> float:
     """Expected return under the capital asset pricing model."""
     return risk_free + beta * (market_return - risk_free)
 
 
-@exact(1.2, 0.5, 0.25, also="asset")
+@exact(1.2, 0.5, 0.25)
 def unlevered_beta(beta: float, debt_to_equity: NonNegative, tax_rate: Probability = 0) -> float:
     """Equity beta with the effect of debt removed, by Hamada's equation."""
     return beta / (1 + (1 - tax_rate) * debt_to_equity)
@@ -65,7 +65,7 @@ class Liquidity(NamedTuple):
     working_capital: float
 
 
-@exact(500, 250, 100, also="acid test")
+@exact(500, 250, 100)
 def liquidity_ratios(current_assets: NonNegative, current_liabilities: Positive, inventory: NonNegative) -> Liquidity:
     """Current ratio, quick ratio (without inventory) and working capital."""
     quick = (current_assets - inventory) / current_liabilities
@@ -78,7 +78,7 @@ class Leverage(NamedTuple):
     interest_coverage: float
 
 
-@exact(400, 600, 150, 20, also="gearing solvency")
+@exact(400, 600, 150, 20)
 def leverage_ratios(debt: NonNegative, equity: Positive, ebit: float, interest: Positive) -> Leverage:
     """Debt to equity, debt to capital, and interest coverage."""
     return Leverage(debt / equity, debt / (debt + equity), ebit / interest)
@@ -92,7 +92,7 @@ class DuPont(NamedTuple):
     return_on_equity: float
 
 
-@exact(120, 1000, 2000, 800, also="roe roa")
+@exact(120, 1000, 2000, 800)
 def dupont(net_income: float, revenue: Positive, assets: Positive, equity: Positive) -> DuPont:
     """Return on equity and on assets, split into margin, turnover and leverage."""
     return DuPont(net_income / revenue, revenue / assets, assets / equity, net_income / assets, net_income / equity)
@@ -104,7 +104,7 @@ def roic(ebit: float, tax_rate: Probability, invested_capital: Positive) -> floa
     return ebit * (1 - tax_rate) / invested_capital
 
 
-@exact(150, 0.25, 40, 60, 10, also="fcf")
+@exact(150, 0.25, 40, 60, 10)
 def free_cash_flow(
     ebit: float, tax_rate: Probability, depreciation: float, capex: float, working_capital_increase: float = 0
 ) -> float:
@@ -119,7 +119,7 @@ class CashCycle(NamedTuple):
     cycle: float
 
 
-@exact(120, 90, 60, 1460, 730, also="dso dio dpo receivables collect")
+@exact(120, 90, 60, 1460, 730)
 def cash_conversion_cycle(
     receivables: NonNegative,
     inventory: NonNegative,
@@ -133,7 +133,7 @@ def cash_conversion_cycle(
     return CashCycle(sales, stock, owed, sales + stock - owed)
 
 
-@exact(200, 300, 150, 1200, 1500, 1000, 600, also="credit distress")
+@exact(200, 300, 150, 1200, 1500, 1000, 600)
 def altman_z(
     working_capital: float,
     retained_earnings: float,
@@ -149,7 +149,7 @@ def altman_z(
     ) / assets + 0.6 * market_equity / liabilities
 
 
-@exact(10, 12, 500, 420, also="sensitivity")
+@exact(10, 12, 500, 420)
 def price_elasticity(
     old_price: Positive, new_price: Positive, old_quantity: Positive, new_quantity: NonNegative
 ) -> float:
@@ -165,7 +165,7 @@ class Bridge(NamedTuple):
     total: float
 
 
-@exact([10, 20], [100, 50], [11, 19], [90, 80], also="revenue bridge variance analysis budget versus actual")
+@exact([10, 20], [100, 50], [11, 19], [90, 80])
 def price_volume_mix(
     old_prices: Numbers, old_quantities: Numbers, new_prices: Numbers, new_quantities: Numbers
 ) -> Bridge:

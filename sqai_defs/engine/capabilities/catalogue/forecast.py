@@ -39,33 +39,33 @@ def _ahead(horizon: int) -> Array:
     return np.arange(1, horizon + 1)
 
 
-@exact(QUARTERS, 4, also="baseline", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def naive(values: Numbers, horizon: Steps = 1) -> Array:
     """Repeats the last value."""
     return np.full(horizon, values[-1])
 
 
-@exact(QUARTERS, 4, 4, also="same as last year", ordered=True)
+@exact(QUARTERS, 4, 4, ordered=True)
 def seasonal_naive(values: Numbers, horizon: Steps, period: Period) -> Array:
     """Repeats the last full season."""
     require_rows(len(values), period, "values (one full period)")
     return np.resize(values[-period:], horizon)
 
 
-@exact(QUARTERS, 4, also="random walk", ordered=True, min_rows=2)
+@exact(QUARTERS, 4, ordered=True, min_rows=2)
 def drift(values: Numbers, horizon: Steps = 1) -> Array:
     """Extends the line from the first value through the last."""
     return np.asarray(values[-1] + _ahead(horizon) * (values[-1] - values[0]) / (len(values) - 1))
 
 
-@exact(QUARTERS, 2, 4, also="run rate", ordered=True)
+@exact(QUARTERS, 2, 4, ordered=True)
 def recent_mean(values: Numbers, horizon: Steps = 1, window: Size = 3) -> Array:
     """Repeats the mean of the last `window` values."""
     require_rows(len(values), window, "values to fill the window")
     return np.full(horizon, average(values[-window:]))
 
 
-@exact(QUARTERS, 4, also="next months extrapolate project predict future", ordered=True, min_rows=2)
+@exact(QUARTERS, 4, ordered=True, min_rows=2)
 def linear_trend(values: Numbers, horizon: Steps = 1) -> Array:
     """Extends the least-squares line through the series."""
     line = timeseries.trend(values)
@@ -97,7 +97,7 @@ def _smoothed(model: Callable[..., tuple[float, Array]], rows: int, **stated: fl
     return Smoothed(forecast, completed(best), math.sqrt(error / rows))
 
 
-@pinned(QUARTERS, 4, also="next ses predict", ordered=True, min_rows=3, max_rows=MAX_FITTED_ROWS)
+@pinned(QUARTERS, 4, ordered=True, min_rows=3, max_rows=MAX_FITTED_ROWS)
 def exponential_smoothing(values: Numbers, horizon: Steps = 1, alpha: Smoothing | None = None) -> Smoothed:
     """Simple exponential smoothing from the first value. A null alpha is fitted to the one-step errors."""
 
@@ -108,7 +108,7 @@ def exponential_smoothing(values: Numbers, horizon: Steps = 1, alpha: Smoothing 
     return _smoothed(model, len(values) - 1, alpha=alpha)
 
 
-@pinned(QUARTERS, 4, also="double exponential smoothing predict", ordered=True, min_rows=4, max_rows=MAX_FITTED_ROWS)
+@pinned(QUARTERS, 4, ordered=True, min_rows=4, max_rows=MAX_FITTED_ROWS)
 def holt(
     values: Numbers,
     horizon: Steps = 1,
@@ -130,14 +130,7 @@ def holt(
     return _smoothed(model, len(rest), alpha=alpha, beta=beta)
 
 
-@pinned(
-    QUARTERS,
-    4,
-    4,
-    also="triple exponential smoothing ets predict future sales demand seasonality",
-    ordered=True,
-    max_rows=MAX_FITTED_ROWS,
-)
+@pinned(QUARTERS, 4, 4, ordered=True, max_rows=MAX_FITTED_ROWS)
 def holt_winters(
     values: Numbers,
     horizon: Steps,
@@ -181,7 +174,7 @@ def theta(values: Numbers, horizon: Steps = 1, alpha: Smoothing | None = None) -
     return flat._replace(forecast=flat.forecast + timeseries.trend(values).slope / 2 * steps)
 
 
-@exact([0, 3, 0, 0, 5, 0, 2, 0], 2, also="sparse sporadic slow moving spare parts", ordered=True)
+@exact([0, 3, 0, 0, 5, 0, 2, 0], 2, ordered=True)
 def croston(values: NonNegatives, horizon: Steps = 1, alpha: Smoothing = 0.1, debias: bool = False) -> Array:
     """Demand per period for an intermittent series with many zeros; `debias` applies the Syntetos-Boylan factor."""
     rows = np.flatnonzero(values)
@@ -199,7 +192,7 @@ class Autoregression(NamedTuple):
     coefficients: Array
 
 
-@pinned(QUARTERS, 4, 4, also="ar arima predict", ordered=True, min_rows=4, max_rows=100_000)
+@pinned(QUARTERS, 4, 4, ordered=True, min_rows=4, max_rows=100_000)
 def autoregression(
     values: Numbers,
     horizon: Steps = 1,
@@ -224,38 +217,38 @@ def autoregression(
     return Autoregression(forecast, forecast - reach, forecast + reach, fit.coefficients[0], fit.coefficients[1:])
 
 
-@exact(VALUES, PAIRED, also="accuracy")
+@exact(VALUES, PAIRED)
 def mae(actual: Numbers, predicted: Numbers) -> float:
     """Mean absolute error."""
     return average(np.abs(predicted - actual))
 
 
-@exact(VALUES, PAIRED, also="prediction model accuracy mse")
+@exact(VALUES, PAIRED)
 def rmse(actual: Numbers, predicted: Numbers) -> float:
     """Root mean squared error."""
     return stats.rms(predicted - actual)
 
 
-@exact(VALUES, PAIRED, also="systematic over under")
+@exact(VALUES, PAIRED)
 def bias(actual: Numbers, predicted: Numbers) -> float:
     """Mean error: positive when the predictions run high."""
     return average(predicted - actual)
 
 
-@exact(VALUES, PAIRED, also="accuracy percent")
+@exact(VALUES, PAIRED)
 def mape(actual: Numbers, predicted: Numbers) -> float:
     """Mean absolute percentage error, as a fraction."""
     return average(np.abs(ratio(predicted - actual, actual, "an actual value")))
 
 
-@exact(VALUES, PAIRED, also="accuracy percent")
+@exact(VALUES, PAIRED)
 def smape(actual: Numbers, predicted: Numbers) -> float:
     """Symmetric mean absolute percentage error, from 0 to 2; a zero predicted as zero is no error."""
     size = np.abs(actual) + np.abs(predicted)
     return average(np.where(size > 0, 2 * np.abs(predicted - actual) / size, 0))
 
 
-@exact(VALUES, PAIRED, also="accuracy percent wmape")
+@exact(VALUES, PAIRED)
 def wape(actual: Numbers, predicted: Numbers) -> float:
     """Weighted absolute percentage error: total absolute error as a fraction of total absolute actuals."""
     return ratio(total(np.abs(predicted - actual)), total(np.abs(actual)), "every actual value")
@@ -301,14 +294,7 @@ Method = Literal[
 ]
 
 
-@pinned(
-    QUARTERS,
-    "drift",
-    2,
-    also="how well method past cross validation holdout evaluate",
-    ordered=True,
-    max_rows=MAX_FITTED_ROWS,
-)
+@pinned(QUARTERS, "drift", 2, ordered=True, max_rows=MAX_FITTED_ROWS)
 def backtest(
     values: Numbers, method: Method, horizon: Steps = 1, folds: Lags = 3, period: Period | None = None
 ) -> Backtest:

@@ -64,7 +64,7 @@ def student(estimate: float, error: float, df: float, alternative: Alternative, 
     return MeanTest(statistic, p_value, df, estimate, estimate - reach, estimate + reach)
 
 
-@pinned(VALUES, 13, also="differs from target", min_rows=2)
+@pinned(VALUES, 13, min_rows=2)
 def one_sample_t_test(
     values: Numbers, mean: float = 0, alternative: Alternative = "two-sided", confidence: Level = 0.95
 ) -> MeanTest:
@@ -72,7 +72,7 @@ def one_sample_t_test(
     return student(average(values) - mean, stats.standard_error(values), len(values) - 1, alternative, confidence)
 
 
-@pinned(15, 3.5, 40, 17, 4.1, 38, also="summary statistics")
+@pinned(15, 3.5, 40, 17, 4.1, 38)
 def t_test_from_summary(
     mean_x: float,
     std_x: NonNegative,
@@ -95,9 +95,7 @@ def t_test_from_summary(
     return student(mean_x - mean_y, math.sqrt(part_x + part_y), df, alternative, confidence)
 
 
-@pinned(
-    VALUES, PAIRED, also="difference statistically compare two groups averages significant student ttest", min_rows=2
-)
+@pinned(VALUES, PAIRED, min_rows=2)
 def t_test(
     x: Sample, y: Sample, equal_variance: bool = False, alternative: Alternative = "two-sided", confidence: Level = 0.95
 ) -> MeanTest:
@@ -106,13 +104,13 @@ def t_test(
     return t_test_from_summary(*first, *second, equal_variance, alternative, confidence)
 
 
-@pinned(VALUES, PAIRED, also="before after same subjects", min_rows=2)
+@pinned(VALUES, PAIRED, min_rows=2)
 def paired_t_test(x: Numbers, y: Numbers, alternative: Alternative = "two-sided", confidence: Level = 0.95) -> MeanTest:
     """Whether paired measurements differ on average, with a two-sided interval of x - y."""
     return one_sample_t_test(x - y, 0, alternative, confidence)
 
 
-@pinned(VALUES, PAIRED, 8, also="tost non inferiority same", min_rows=2)
+@pinned(VALUES, PAIRED, 8, min_rows=2)
 def equivalence_test(x: Sample, y: Sample, margin: Positive) -> Test:
     """Two one-sided Welch tests: a small p-value means that the means are within `margin` of each other."""
     sides = t_test(x + margin, y, alternative="greater"), t_test(x - margin, y, alternative="less")
@@ -135,7 +133,7 @@ class Anova(NamedTuple):
     eta_squared: float
 
 
-@pinned(VALUES, GROUPS, also="compare averages several three more f test")
+@pinned(VALUES, GROUPS)
 def anova(values: Numbers, groups: Labels) -> Anova:
     """One-way analysis of variance: whether any group's mean differs, assuming equal variances."""
     samples, grand = _samples(values, groups), average(values)
@@ -146,7 +144,7 @@ def anova(values: Numbers, groups: Labels) -> Anova:
     return Anova(statistic, scipy.special.fdtrc(*df, statistic), *df, between / (between + within))
 
 
-@pinned(VALUES, GROUPS, also="compare averages")
+@pinned(VALUES, GROUPS)
 def welch_anova(values: Numbers, groups: Labels) -> Test:
     """Whether any group's mean differs, without assuming equal variances."""
     return Test.of(scipy.stats.f_oneway(*map(varying, _samples(values, groups, 2)), equal_var=False))
@@ -159,7 +157,7 @@ class Comparison(NamedTuple):
     p_value: float
 
 
-@pinned(VALUES, GROUPS, also="post hoc pairwise which differ")
+@pinned(VALUES, GROUPS)
 def tukey_hsd(values: Numbers, groups: Labels) -> list[Comparison]:
     """Tukey's comparison of every pair of up to 12 group means (first minus second), with family-wise p-values."""
     require_within(len(groups.names), 12, "groups")
@@ -171,34 +169,32 @@ def tukey_hsd(values: Numbers, groups: Labels) -> list[Comparison]:
     ]
 
 
-@pinned(VALUES, GROUPS, also="nonparametric medians", max_rows=MAX_RANKED)
+@pinned(VALUES, GROUPS, max_rows=MAX_RANKED)
 def kruskal(values: Numbers, groups: Labels) -> Test:
     """Kruskal-Wallis rank test of whether any group tends to have larger values."""
     return Test.of(scipy.stats.kruskal(*_samples(values, groups)))
 
 
-@pinned(VALUES, GROUPS, also="equal variance homogeneity spread")
+@pinned(VALUES, GROUPS)
 def levene(values: Numbers, groups: Labels) -> Test:
     """Whether groups have equal variances, from distances to each median (Brown-Forsythe)."""
     return Test.of(scipy.stats.levene(*_samples(values, groups, 2)))
 
 
-@pinned(VALUES, GROUPS, also="homogeneity")
+@pinned(VALUES, GROUPS)
 def bartlett(values: Numbers, groups: Labels) -> Test:
     """Whether normally distributed groups have equal variances."""
     return Test.of(scipy.stats.bartlett(*map(varying, _samples(values, groups, 2))))
 
 
-@pinned(
-    [[1, 2, 3], [2, 4, 3], [1, 5, 4], [2, 3, 6]], also="nonparametric repeated measures", min_rows=2, max_rows=100_000
-)
+@pinned([[1, 2, 3], [2, 4, 3], [1, 5, 4], [2, 3, 6]], min_rows=2, max_rows=100_000)
 def friedman(table: Table) -> Test:
     """Rank test of whether three or more treatments (columns) differ over the same subjects (rows)."""
     require_rows(len(table.names), 3, "columns")
     return Test.of(scipy.stats.friedmanchisquare(*table.values.T))
 
 
-@pinned(VALUES, PAIRED, also="nonparametric rank sum u skewed", max_rows=MAX_RANKED)
+@pinned(VALUES, PAIRED, max_rows=MAX_RANKED)
 def mann_whitney(x: Sample, y: Sample, alternative: Alternative = "two-sided") -> Test:
     """Whether one independent sample tends to be larger: exact for small samples without ties, else normal."""
     varying(np.concatenate([x, y]))
@@ -206,32 +202,32 @@ def mann_whitney(x: Sample, y: Sample, alternative: Alternative = "two-sided") -
     return Test.of(scipy.stats.mannwhitneyu(x, y, alternative=alternative, method=method))
 
 
-@pinned(VALUES, PAIRED, also="nonparametric before after", min_rows=2, max_rows=MAX_RANKED)
+@pinned(VALUES, PAIRED, min_rows=2, max_rows=MAX_RANKED)
 def wilcoxon(x: Numbers, y: Numbers, alternative: Alternative = "two-sided") -> Test:
     """Signed-rank test of paired differences, zeros dropped: exact for small samples, else normal."""
     require_defined((x != y).any(), "It is undefined when every pair is equal.")
     return Test.of(scipy.stats.wilcoxon((x - y)[x != y], alternative=alternative))
 
 
-@pinned(VALUES, PAIRED, also="same distribution compare", max_rows=MAX_RANKED)
+@pinned(VALUES, PAIRED, max_rows=MAX_RANKED)
 def ks_test(x: Sample, y: Sample) -> Test:
     """Kolmogorov-Smirnov test of whether two samples come from the same distribution."""
     return Test.of(scipy.stats.ks_2samp(x, y))
 
 
-@pinned(VALUES, also="normality normally distributed gaussian bell curve", min_rows=3, max_rows=5000)
+@pinned(VALUES, min_rows=3, max_rows=5000)
 def shapiro(values: Numbers) -> Test:
     """Shapiro-Wilk test of up to 5,000 values: a small p-value means not normal."""
     return Test.of(scipy.stats.shapiro(centered(varying(values)) / stats.std(values)))
 
 
-@pinned(VALUES, also="normality normally distributed", min_rows=3)
+@pinned(VALUES, min_rows=3)
 def jarque_bera(values: Numbers) -> Test:
     """Large-sample test from skewness and kurtosis: a small p-value means not normal."""
     return Test.of(scipy.stats.jarque_bera(varying(values)))
 
 
-@pinned(QUARTERS, also="normality normally distributed", min_rows=8)
+@pinned(QUARTERS, min_rows=8)
 def dagostino(values: Numbers) -> Test:
     """D'Agostino-Pearson omnibus test: a small p-value means not normal."""
     return Test.of(scipy.stats.normaltest(varying(values)))
@@ -250,7 +246,7 @@ def _chi_squared(observed: Array, expected: Array, df: int) -> ChiSquared:
     return ChiSquared(statistic, scipy.special.chdtrc(df, statistic), df, expected.min())
 
 
-@pinned([[30, 10], [20, 25]], also="squared square", min_rows=2)
+@pinned([[30, 10], [20, 25]], min_rows=2)
 def chi2_table(counts: Table) -> ChiSquared:
     """Chi-squared test on a contingency table of counts, with no continuity correction."""
     table = counts.values
@@ -259,13 +255,13 @@ def chi2_table(counts: Table) -> ChiSquared:
     return _chi_squared(table, expected, (table.shape[0] - 1) * (table.shape[1] - 1))
 
 
-@pinned(GROUPS, PLANS, also="squared square related association variables")
+@pinned(GROUPS, PLANS)
 def chi2_independence(x: Labels, y: Labels) -> ChiSquared:
     """Chi-squared test of whether two categorical columns are independent, with no continuity correction."""
     return chi2_table(Fields(crosstab(x, y).astype(np.float64), []))
 
 
-@pinned([18, 22, 20, 40], also="squared square fair sample ratio mismatch srm", min_rows=2)
+@pinned([18, 22, 20, 40], min_rows=2)
 def chi2_goodness_of_fit(observed: NonNegatives, expected: Positives | None = None) -> ChiSquared:
     """Chi-squared test of whether counts follow expected proportions, by default equal ones."""
     shares = np.ones(len(observed)) if expected is None else expected
@@ -277,14 +273,14 @@ class Fisher(NamedTuple):
     p_value: float
 
 
-@pinned(8, 2, 1, 5, also="small counts")
+@pinned(8, 2, 1, 5)
 def fisher_exact(a: Counts, b: Counts, c: Counts, d: Counts, alternative: Alternative = "two-sided") -> Fisher:
     """Exact test of association in the 2 by 2 table [[a, b], [c, d]]; the odds ratio is null if b or c is zero."""
     p_value = scipy.stats.fisher_exact([[a, b], [c, d]], alternative).pvalue
     return Fisher(a * d / (b * c) if b * c else None, p_value)
 
 
-@pinned(14, 20, also="coin fair sign")
+@pinned(14, 20)
 def binomial_test(
     successes: Counts, trials: Size, p: Probability = 0.5, alternative: Alternative = "two-sided"
 ) -> Test:
@@ -293,14 +289,14 @@ def binomial_test(
     return Test.of(scipy.stats.binomtest(successes, trials, p, alternative))
 
 
-@pinned(12, 4, also="before after")
+@pinned(12, 4)
 def mcnemar(only_first: Counts, only_second: Counts) -> Test:
     """Exact test of paired yes/no outcomes, from the two counts of pairs that disagree."""
     require_defined(only_first + only_second, "It is undefined when no pair disagrees.")
     return binomial_test(only_first, only_first + only_second)
 
 
-@pinned(30, 1000, 18, 1200, also="incidents")
+@pinned(30, 1000, 18, 1200)
 def poisson_rate_test(
     events_x: Counts,
     exposure_x: Positive,
@@ -314,7 +310,7 @@ def poisson_rate_test(
     return Test(events_x / exposure_x - events_y / exposure_y, test.p_value)
 
 
-@pinned(VALUES, PAIRED, also="significant p value", min_rows=3, max_rows=MAX_RANKED)
+@pinned(VALUES, PAIRED, min_rows=3, max_rows=MAX_RANKED)
 def correlation_test(
     x: Numbers,
     y: Numbers,
@@ -328,7 +324,7 @@ def correlation_test(
     return Test.of(test(varying(x), varying(y), alternative=alternative))
 
 
-@pinned(QUARTERS, also="wald wolfowitz", ordered=True, min_rows=4)
+@pinned(QUARTERS, ordered=True, min_rows=4)
 def runs_test(values: Numbers) -> Test:
     """Whether a sequence is in random order, from its runs above and not above the median, by the normal law."""
     above, n = values > stats.median(values), len(values)
@@ -338,7 +334,7 @@ def runs_test(values: Numbers) -> Test:
     return Test(z, tail_probability(scipy.special.ndtr, z, "two-sided"))
 
 
-@pinned([0.01, 0.04, 0.03, 0.2], also="correct multiple comparisons testing false discovery fdr", per_row=True)
+@pinned([0.01, 0.04, 0.03, 0.2], per_row=True)
 def adjust_p_values(p_values: Probabilities, method: Literal["holm", "bonferroni", "bh", "by"] = "holm") -> Array:
     """Adjusts p-values for many tests: Holm, Bonferroni, Benjamini-Hochberg (bh) or Benjamini-Yekutieli (by)."""
     n = len(p_values)
@@ -350,7 +346,7 @@ def adjust_p_values(p_values: Probabilities, method: Literal["holm", "bonferroni
     return np.maximum.accumulate(p_values[order] * np.arange(n, 0, -1)).clip(max=1)[np.argsort(order)]
 
 
-@pinned([0.01, 0.04, 0.2], also="meta analysis")
+@pinned([0.01, 0.04, 0.2])
 def combine_p_values(p_values: Probabilities, method: Literal["fisher", "stouffer"] = "fisher") -> Test:
     """One overall p-value from independent tests of the same hypothesis."""
     return Test.of(scipy.stats.combine_pvalues(p_values, method))

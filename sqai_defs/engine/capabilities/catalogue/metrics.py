@@ -39,7 +39,7 @@ class Confusion(NamedTuple):
     counts: Grid
 
 
-@exact(GROUPS, GUESSES, also="classifier errors")
+@exact(GROUPS, GUESSES)
 def confusion_matrix(actual: Labels, predicted: Labels) -> Confusion:
     """Counts with one row for each actual class and one column for each predicted class."""
     true, guessed = actual.names_beside(predicted), predicted.names_beside(actual)
@@ -50,13 +50,13 @@ def confusion_matrix(actual: Labels, predicted: Labels) -> Confusion:
     return Confusion(labels, crosstab(rows, columns))
 
 
-@exact(GROUPS, GUESSES, also="model right classifier correct")
+@exact(GROUPS, GUESSES)
 def accuracy(actual: Labels, predicted: Labels) -> float:
     """Share of rows whose predicted class is right."""
     return int(np.trace(confusion_matrix(actual, predicted).counts)) / len(actual.codes)
 
 
-@exact(GROUPS, GUESSES, also="imbalanced")
+@exact(GROUPS, GUESSES)
 def balanced_accuracy(actual: Labels, predicted: Labels) -> float:
     """Mean recall over the actual classes."""
     counts = confusion_matrix(actual, predicted).counts
@@ -73,7 +73,7 @@ class ClassScores(NamedTuple):
     macro_f1: float
 
 
-@exact(GROUPS, GUESSES, also="multiclass")
+@exact(GROUPS, GUESSES)
 def classification_report(actual: Labels, predicted: Labels) -> ClassScores:
     """Precision, recall and F1 of each class (null where undefined), and their macro F1."""
     labels, counts = confusion_matrix(actual, predicted)
@@ -84,7 +84,7 @@ def classification_report(actual: Labels, predicted: Labels) -> ClassScores:
     )
 
 
-@exact(GROUPS, GUESSES, also="inter rater")
+@exact(GROUPS, GUESSES)
 def cohens_kappa(first: Labels, second: Labels) -> float:
     """Agreement of two raters beyond what chance would give."""
     counts, n = confusion_matrix(first, second).counts, len(first.codes)
@@ -92,25 +92,25 @@ def cohens_kappa(first: Labels, second: Labels) -> float:
     return ratio(n * int(np.trace(counts)) - chance, n * n - chance, "the chance of disagreeing")
 
 
-@exact(OUTCOMES, ALERTS, also="positive predictive value classifier")
+@exact(OUTCOMES, ALERTS)
 def precision(actual: Flags, predicted: Flags) -> float:
     """Share of predicted positives that are real."""
     return ratio(total(actual & predicted), total(predicted), "the number of predicted positives")
 
 
-@exact(OUTCOMES, ALERTS, also="sensitivity true positive rate classifier")
+@exact(OUTCOMES, ALERTS)
 def recall(actual: Flags, predicted: Flags) -> float:
     """Share of real positives that were predicted."""
     return ratio(total(actual & predicted), total(actual), "the number of positives")
 
 
-@exact(OUTCOMES, ALERTS, also="true negative false positive rate")
+@exact(OUTCOMES, ALERTS)
 def specificity(actual: Flags, predicted: Flags) -> float:
     """Share of real negatives that were predicted negative."""
     return ratio(total(~actual & ~predicted), total(~actual), "the number of negatives")
 
 
-@exact(OUTCOMES, ALERTS, also="fbeta classifier")
+@exact(OUTCOMES, ALERTS)
 def f1(actual: Flags, predicted: Flags, beta: Positive = 1) -> float:
     """Harmonic mean of precision and recall, with recall counted `beta` times as much."""
     weight = beta * beta
@@ -119,7 +119,7 @@ def f1(actual: Flags, predicted: Flags, beta: Positive = 1) -> float:
     )
 
 
-@exact(OUTCOMES, ALERTS, also="mcc phi", min_rows=2)
+@exact(OUTCOMES, ALERTS, min_rows=2)
 def matthews(actual: Flags, predicted: Flags) -> float:
     """Matthews correlation of a binary classifier, from -1 to 1."""
     return stats_pairs.correlation(actual.astype(np.float64), predicted.astype(np.float64))
@@ -138,14 +138,14 @@ class Roc(NamedTuple):
     true_positive_rate: Array
 
 
-@exact(OUTCOMES, SCORES, also="cutoff")
+@exact(OUTCOMES, SCORES)
 def roc_curve(actual: Flags, scores: Numbers) -> Roc:
     """False and true positive rates when scores at or above each threshold count as positive."""
     thresholds, positives, negatives = _by_threshold(actual, scores)
     return Roc(thresholds, negatives / negatives[-1], positives / positives[-1])
 
 
-@exact(OUTCOMES, SCORES, also="auroc c statistic classifier discrimination")
+@exact(OUTCOMES, SCORES)
 def roc_auc(actual: Flags, scores: Numbers) -> float:
     """Area under the ROC curve: the chance that a positive outscores a negative, with ties as half."""
     _, positives, negatives = _by_threshold(actual, scores)
@@ -153,14 +153,14 @@ def roc_auc(actual: Flags, scores: Numbers) -> float:
     return total(np.diff(negatives, prepend=0) * heights) / float(positives[-1] * negatives[-1])
 
 
-@exact(OUTCOMES, SCORES, also="pr auc")
+@exact(OUTCOMES, SCORES)
 def average_precision(actual: Flags, scores: Numbers) -> float:
     """Area under the precision-recall curve, as a step function."""
     _, positives, negatives = _by_threshold(actual, scores)
     return total(np.diff(positives, prepend=0) * positives / (positives + negatives)) / float(positives[-1])
 
 
-@exact(OUTCOMES, SCORES, 0.25, also="top decile gains targeting")
+@exact(OUTCOMES, SCORES, 0.25)
 def lift(actual: Flags, scores: Numbers, fraction: Smoothing = 0.1) -> float:
     """Positive rate among the best-scored fraction of rows over the overall rate; tied rows count pro rata."""
     _, positives, negatives = _by_threshold(actual, scores)
@@ -169,7 +169,7 @@ def lift(actual: Flags, scores: Numbers, fraction: Smoothing = 0.1) -> float:
     return total(np.diff(positives, prepend=0) * taken.clip(0, 1)) / float(positives[-1]) / fraction
 
 
-@pinned(OUTCOMES, SCORES, also="cross entropy")
+@pinned(OUTCOMES, SCORES)
 def log_loss(actual: Flags, probabilities: Probabilities) -> float:
     """Mean negative natural log of the probability given to what happened."""
     given = np.where(actual, probabilities, 1 - probabilities)
@@ -190,7 +190,7 @@ class Calibration(NamedTuple):
     error: float
 
 
-@exact(OUTCOMES, SCORES, 2, also="calibrated probabilities reliability diagram ece")
+@exact(OUTCOMES, SCORES, 2)
 def calibration(actual: Flags, probabilities: Probabilities, bins: Lags = 10) -> Calibration:
     """Mean probability and observed rate in each occupied equal-width bin, and the expected calibration error."""
     occupied, codes = np.unique(np.searchsorted(np.arange(1, bins) / bins, probabilities), return_inverse=True)
@@ -201,13 +201,13 @@ def calibration(actual: Flags, probabilities: Probabilities, bins: Lags = 10) ->
     )
 
 
-@exact(VALUES, PAIRED, also="r2 coefficient of determination goodness of fit", min_rows=2)
+@exact(VALUES, PAIRED, min_rows=2)
 def r_squared(actual: Numbers, predicted: Numbers) -> float:
     """Share of the variance that predictions explain; negative when they are worse than the mean."""
     return 1 - average(np.square(predicted - actual)) / stats.variance(varying(actual), 0)
 
 
-@pinned(WEIGHTS, SCORES, 5, also="search ranking recommendation")
+@pinned(WEIGHTS, SCORES, 5)
 def ndcg(relevance: NonNegatives, scores: Numbers, k: Size = 10) -> float:
     """Normalized discounted cumulative gain of the k best-scored rows, with linear gains averaged over ties."""
     _, level, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
@@ -216,7 +216,7 @@ def ndcg(relevance: NonNegatives, scores: Numbers, k: Size = 10) -> float:
     return ratio(total(gains / discounts), total(np.sort(relevance)[::-1][:k] / discounts), "all relevance")
 
 
-@pinned(TABLE, PLANS, also="segments separation quality", min_rows=3, max_rows=5000)
+@pinned(TABLE, PLANS, min_rows=3, max_rows=5000)
 def silhouette(table: Table, clusters: Labels) -> float:
     """Mean Euclidean silhouette of a clustering, from -1 to 1; a row alone in its cluster scores 0."""
     require_defined(
@@ -232,7 +232,7 @@ def silhouette(table: Table, clusters: Labels) -> float:
     return average(np.nan_to_num((nearest - within) / np.maximum(nearest, within)))
 
 
-@exact(GROUPS, GUESSES, also="ari compare", min_rows=2)
+@exact(GROUPS, GUESSES, min_rows=2)
 def adjusted_rand(first: Labels, second: Labels) -> float:
     """Agreement of two clusterings on pairs of rows: 1 is identical and 0 is chance."""
     both, a, b = (int((n * (n - 1) // 2).sum()) for n in (crosstab(first, second), first.counts, second.counts))
@@ -240,7 +240,7 @@ def adjusted_rand(first: Labels, second: Labels) -> float:
     return 1.0 if both == a == b else 2 * (both * pairs - a * b) / ((a + b) * pairs - 2 * a * b)
 
 
-@exact([[4, 5, 4], [2, 3, 2], [5, 5, 4], [3, 3, 4]], also="reliability questionnaire", min_rows=2)
+@exact([[4, 5, 4], [2, 3, 2], [5, 5, 4], [3, 3, 4]], min_rows=2)
 def cronbach_alpha(items: Table) -> float:
     """Internal consistency of survey items, one column each."""
     k = len(items.names)

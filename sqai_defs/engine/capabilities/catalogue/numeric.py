@@ -46,13 +46,13 @@ def _rectangular(rows: list[list[float]], name: str) -> Array:
     return np.array(rows)
 
 
-@exact(VALUES, WEIGHTS, also="sumproduct inner")
+@exact(VALUES, WEIGHTS)
 def dot(x: Numbers, y: Numbers) -> float:
     """Sum of the products of two columns."""
     return total(x * y)
 
 
-@exact(VALUES, PAIRED, also="l1 l2 vectors")
+@exact(VALUES, PAIRED)
 def distance(x: Numbers, y: Numbers, metric: Literal["euclidean", "manhattan", "chebyshev"] = "euclidean") -> float:
     """Euclidean, Manhattan or Chebyshev distance between two vectors."""
     gaps = np.abs(x - y)
@@ -61,7 +61,7 @@ def distance(x: Numbers, y: Numbers, metric: Literal["euclidean", "manhattan", "
     return total(gaps) if metric == "manhattan" else float(gaps.max())
 
 
-@exact(VALUES, PAIRED, also="embeddings")
+@exact(VALUES, PAIRED)
 def cosine_similarity(x: Numbers, y: Numbers) -> float:
     """Cosine of the angle between two vectors."""
     return max(-1.0, min(1.0, ratio(dot(x, y), math.sqrt(dot(x, x)) * math.sqrt(dot(y, y)), "a vector")))
@@ -70,9 +70,7 @@ def cosine_similarity(x: Numbers, y: Numbers) -> float:
 Latitudes = Annotated[Array, Column("number", bounds=Meta(ge=-90, le=90))]
 
 
-@pinned(
-    [48.86], [2.35], [51.51], [-0.13], also="distance far locations gps latitude longitude geo km cities", per_row=True
-)
+@pinned([48.86], [2.35], [51.51], [-0.13], per_row=True)
 def haversine(lat1: Latitudes, lon1: Numbers, lat2: Latitudes, lon2: Numbers) -> Array:
     """Great-circle distance in kilometres between coordinates in degrees, on a sphere of radius 6,371.0088 km."""
     north, east = np.sin(np.radians(lat2 - lat1) / 2), np.sin(np.radians(lon2 - lon1) / 2)
@@ -80,13 +78,13 @@ def haversine(lat1: Latitudes, lon1: Numbers, lat2: Latitudes, lon2: Numbers) ->
     return np.asarray(2 * 6371.0088 * np.arcsin(np.sqrt(chord.clip(max=1))))
 
 
-@pinned(SQUARE, [1, 2], also="simultaneous", ordered=True, max_rows=MAX_SIDE)
+@pinned(SQUARE, [1, 2], ordered=True, max_rows=MAX_SIDE)
 def solve(matrix: Table, b: Numbers) -> Array:
     """Solution x of the square system of linear equations matrix x = b."""
     return np.linalg.solve(_invertible(matrix), b)
 
 
-@pinned(SQUARE, also="invert", ordered=True, max_rows=MAX_SIDE)
+@pinned(SQUARE, ordered=True, max_rows=MAX_SIDE)
 def inverse(matrix: Table) -> Grid:
     """Inverse of a square matrix."""
     return np.linalg.inv(_invertible(matrix))
@@ -98,14 +96,14 @@ def determinant(matrix: Table) -> float:
     return float(np.linalg.det(_square(matrix)))
 
 
-@pinned(SQUARE, [[1, 2], [3, 4]], also="product matmul", ordered=True, max_rows=10_000)
+@pinned(SQUARE, [[1, 2], [3, 4]], ordered=True, max_rows=10_000)
 def matrix_multiply(matrix: Table, by: Rows) -> Grid:
     """Product of two matrices."""
     require(len(by) == len(matrix.names), "`by` needs one row for each column of `matrix`.")
     return matrix.values @ _rectangular(by, "by")
 
 
-@pinned(TABLE, also="svd rank condition")
+@pinned(TABLE)
 def singular_values(matrix: Table) -> Array:
     """Singular values of a matrix, largest first."""
     return np.linalg.svdvals(matrix.values)
@@ -130,7 +128,7 @@ def cholesky(matrix: Table) -> Grid:
     return np.linalg.cholesky(matrix.values)
 
 
-@pinned([[0.9, 0.1], [0.5, 0.5]], also="stationary equilibrium", ordered=True, max_rows=MAX_SIDE)
+@pinned([[0.9, 0.1], [0.5, 0.5]], ordered=True, max_rows=MAX_SIDE)
 def markov_steady_state(transitions: Table) -> Array:
     """Long-run share of each state of a Markov chain whose rows are transition probabilities."""
     chances = _square(transitions)
@@ -150,20 +148,20 @@ class Spectrum(NamedTuple):
     magnitude: Array
 
 
-@pinned(WAVE, also="spectrum frequency signal", ordered=True)
+@pinned(WAVE, ordered=True)
 def fft(values: Numbers, spacing: Positive = 1) -> Spectrum:
     """Unnormalized discrete Fourier transform of real values, at the non-negative frequencies."""
     spectrum = np.fft.rfft(values)
     return Spectrum(np.fft.rfftfreq(len(values), spacing), spectrum.real, spectrum.imag, np.abs(spectrum))
 
 
-@pinned(VALUES, [0.5, 0.3, 0.2], also="fir filter adstock carryover", ordered=True)
+@pinned(VALUES, [0.5, 0.3, 0.2], ordered=True)
 def convolve(values: Numbers, kernel: Annotated[list[float], Meta(min_length=1, max_length=1000)]) -> Array:
     """Full discrete convolution of a series with a kernel."""
     return np.convolve(values, kernel)
 
 
-@pinned(QUARTERS, 5, also="savgol noisy signal filter", ordered=True)
+@pinned(QUARTERS, 5, ordered=True)
 def savitzky_golay(
     values: Numbers, window: Annotated[int, Meta(ge=3, le=1001)], degree: Annotated[int, Meta(ge=0, le=5)] = 2
 ) -> Array:
@@ -173,7 +171,7 @@ def savitzky_golay(
     return np.asarray(scipy.signal.savgol_filter(values, window, degree))
 
 
-@pinned(QUARTERS, 0.1, also="low pass high pass noise signal", ordered=True)
+@pinned(QUARTERS, 0.1, ordered=True)
 def butterworth(
     values: Numbers,
     cutoff: Annotated[float, Meta(gt=0, lt=0.5)],
@@ -191,21 +189,21 @@ def _by_x(x: Array, y: Array) -> tuple[Array, Array]:
     return x[order], y[order]
 
 
-@pinned(X, Y, also="integral", min_rows=2)
+@pinned(X, Y, min_rows=2)
 def integrate(x: Numbers, y: Numbers, method: Literal["trapezoid", "simpson"] = "trapezoid") -> float:
     """Area under sampled points, from the smallest x to the largest."""
     x, y = _by_x(x, y)
     return float(np.trapezoid(y, x) if method == "trapezoid" else scipy.integrate.simpson(y, x=x))
 
 
-@exact(X, Y, also="gradient rate of change velocity", ordered=True, min_rows=2)
+@exact(X, Y, ordered=True, min_rows=2)
 def derivative(x: Numbers, y: Numbers) -> Array:
     """Slope of y at each increasing x, by central differences, one-sided at the ends."""
     require((np.diff(x) > 0).all(), "The values of `x` must increase.")
     return np.asarray(np.gradient(y, x))
 
 
-@pinned(X, Y, [2.5], also="lookup spline between points", min_rows=2)
+@pinned(X, Y, [2.5], min_rows=2)
 def interpolate_at(
     x: Numbers,
     y: Numbers,
@@ -227,7 +225,7 @@ class Roots(NamedTuple):
     imaginary: Array
 
 
-@pinned([6, -5, 1], also="quadratic equation zeros", ordered=True, min_rows=2, max_rows=MAX_SIDE)
+@pinned([6, -5, 1], ordered=True, min_rows=2, max_rows=MAX_SIDE)
 def polynomial_roots(coefficients: Numbers) -> Roots:
     """Roots of a polynomial given from the constant term up, in order of real part."""
     require_defined(coefficients[1:].any(), "A constant has no roots to list.")
@@ -240,15 +238,7 @@ class Optimum(NamedTuple):
     x: Array
 
 
-@pinned(
-    [3, 5],
-    [[1, 0], [0, 2], [3, 2]],
-    [4, 12, 18],
-    "max",
-    also="lp optimize allocate resources product mix",
-    ordered=True,
-    max_rows=MAX_SIDE,
-)
+@pinned([3, 5], [[1, 0], [0, 2], [3, 2]], [4, 12, 18], "max", ordered=True, max_rows=MAX_SIDE)
 def linear_program(
     objective: Numbers, constraints: Rows, limits: list[float], goal: Literal["min", "max"] = "min"
 ) -> Optimum:
@@ -271,7 +261,7 @@ class Assignment(NamedTuple):
     total: float
 
 
-@pinned([[4, 1, 3], [2, 0, 5], [3, 2, 2]], also="hungarian workers jobs", ordered=True, max_rows=2000)
+@pinned([[4, 1, 3], [2, 0, 5], [3, 2, 2]], ordered=True, max_rows=2000)
 def assignment(costs: Table) -> Assignment:
     """Cheapest one-to-one matching of rows to columns, both counted from 0."""
     rows, columns = scipy.optimize.linear_sum_assignment(costs.values)

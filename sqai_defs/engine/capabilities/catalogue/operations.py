@@ -45,14 +45,14 @@ class Order(NamedTuple):
     cost: float
 
 
-@exact(12000, 50, 2.4, also="inventory size batch lot")
+@exact(12000, 50, 2.4)
 def eoq(demand: Positive, order_cost: Positive, holding_cost: Positive) -> Order:
     """Economic order quantity, with the orders and the ordering plus holding cost per period of `demand`."""
     quantity = math.sqrt(2 * demand * order_cost / holding_cost)
     return Order(quantity, demand / quantity, quantity * holding_cost)
 
 
-@pinned(100, 20, 9, also="extra inventory buffer stockout")
+@pinned(100, 20, 9)
 def safety_stock(
     demand: NonNegative,
     demand_std: NonNegative,
@@ -66,7 +66,7 @@ def safety_stock(
     )
 
 
-@pinned(100, 20, 9, also="reorder inventory replenish restock")
+@pinned(100, 20, 9)
 def reorder_point(
     demand: NonNegative,
     demand_std: NonNegative,
@@ -78,7 +78,7 @@ def reorder_point(
     return demand * lead_time + safety_stock(demand, demand_std, lead_time, service_level, lead_time_std)
 
 
-@pinned(100, 20, 12, 5, also="perishable inventory")
+@pinned(100, 20, 12, 5)
 def newsvendor(
     demand: NonNegative, demand_std: NonNegative, price: Positive, cost: Positive, salvage: float = 0
 ) -> float:
@@ -87,19 +87,19 @@ def newsvendor(
     return max(0.0, demand + demand_std * float(scipy.special.ndtri((price - cost) / (price - salvage))))
 
 
-@exact(730, [90, 110, 100], also="stock turns")
+@exact(730, [90, 110, 100])
 def inventory_turnover(cost_of_goods: NonNegative, inventory: NonNegatives) -> float:
     """Cost of goods sold over the mean inventory level."""
     return ratio(cost_of_goods, average(inventory), "the mean inventory")
 
 
-@exact([10, 8, 5], [10, 6, 5], also="service level fulfilment")
+@exact([10, 8, 5], [10, 6, 5])
 def fill_rate(demanded: NonNegatives, shipped: NonNegatives) -> float:
     """Share of demanded units that were shipped; shipping extra on one row makes up for no other."""
     return ratio(total(np.minimum(demanded, shipped)), total(demanded), "demand")
 
 
-@exact([500, 40, 300, 20, 100, 40], also="pareto analysis 80 20 products sku", per_row=True)
+@exact([500, 40, 300, 20, 100, 40], per_row=True)
 def abc_classes(values: NonNegatives, a_share: Level = 0.8, b_share: Level = 0.95) -> list[str]:
     """Class of each item: A while larger items hold less than `a_share` of the total, then B, then C."""
     require(a_share <= b_share, "`b_share` is cumulative, so it can't be below `a_share`.")
@@ -115,7 +115,7 @@ class Effectiveness(NamedTuple):
     oee: float
 
 
-@exact(480, 420, 0.5, 760, 740, also="manufacturing machine")
+@exact(480, 420, 0.5, 760, 740)
 def oee(
     planned_time: Positive, run_time: Positive, ideal_cycle_time: Positive, units: Size, good_units: Count
 ) -> Effectiveness:
@@ -141,7 +141,7 @@ def _wait_probabilities(load: float) -> Iterator[tuple[int, float]]:
             yield servers, servers * blocking / (servers - load * (1 - blocking))
 
 
-@exact(2, 3, 8, also="wait time erlang c call center line")
+@exact(2, 3, 8)
 def queue(arrival_rate: Positive, service_time: Positive, servers: Servers = 1) -> Queue:
     """Waiting in an M/M/c queue, in the time unit of `service_time`."""
     load = arrival_rate * service_time
@@ -151,7 +151,7 @@ def queue(arrival_rate: Positive, service_time: Positive, servers: Servers = 1) 
     return Queue(load / servers, waits, mean_wait, arrival_rate * mean_wait)
 
 
-@pinned(2, 3, 0.5, also="staff how many erlang c call center agents capacity")
+@pinned(2, 3, 0.5)
 def staffing(
     arrival_rate: Positive, service_time: Positive, target_wait: NonNegative, service_level: Level = 0.8
 ) -> int:
@@ -169,7 +169,7 @@ class Funnel(NamedTuple):
     dropped: Padded
 
 
-@exact([1000, 400, 120, 90], also="drop off stages users checkout", ordered=True, min_rows=2)
+@exact([1000, 400, 120, 90], ordered=True, min_rows=2)
 def funnel(counts: NonNegatives) -> Funnel:
     """Conversion at each step from the one before and from the first, and how many were lost."""
     steps = np.ma.masked_invalid(nulls_first(counts[1:] / counts[:-1], len(counts)))
@@ -194,7 +194,7 @@ def _activity(customers: Categories, dates: Array, period: periods.Unit) -> tupl
     return periods.starts(numbers.min() + np.arange(span), period), active[:, 0], active
 
 
-@exact(BUYERS, DAYS, "quarter", also="cohort analysis retention triangle signup come back")
+@exact(BUYERS, DAYS, "quarter")
 def cohorts(customers: Labels, dates: Dates, period: periods.Unit = "month") -> Cohorts:
     """Share of each cohort, by period of first activity, that is active 0, 1, 2, ... periods later."""
     starts, sizes, active = _activity(customers, dates, period)
@@ -204,14 +204,14 @@ def cohorts(customers: Labels, dates: Dates, period: periods.Unit = "month") -> 
     )
 
 
-@exact(BUYERS, DAYS, "quarter", also="curve users return come back")
+@exact(BUYERS, DAYS, "quarter")
 def retention(customers: Labels, dates: Dates, period: periods.Unit = "month") -> Array:
     """Share of customers active 0, 1, 2, ... periods after their first, among those observed for that long."""
     _, sizes, active = _activity(customers, dates, period)
     return np.asarray(active.sum(axis=0) / np.cumsum(sizes)[::-1])
 
 
-@exact(["ann", "bo", "cy"], ["bo", "di"], also="customers left cancelled attrition lost")
+@exact(["ann", "bo", "cy"], ["bo", "di"])
 def churn_rate(before: LabelSample, after: LabelSample) -> float:
     """Share of the distinct customers in one period who are absent from the next."""
     return len(set(before.names_beside(after)) - set(after.names_beside(before))) / len(before.names)
@@ -226,7 +226,7 @@ class RevenueRetention(NamedTuple):
     churned: float
 
 
-@exact([100, 50, 80, 0], [120, 0, 70, 60], also="nrr grr mrr arr saas subscription")
+@exact([100, 50, 80, 0], [120, 0, 70, 60])
 def revenue_retention(before: NonNegatives, after: NonNegatives) -> RevenueRetention:
     """Net and gross retention of recurring revenue, from each customer's revenue in two periods, and its movements."""
     start, change = total(before), (after - before)[(before > 0) & (after > 0)]
@@ -243,13 +243,13 @@ def revenue_retention(before: NonNegatives, after: NonNegatives) -> RevenueReten
     )
 
 
-@exact(40, 0.05, 0.01, also="clv ltv worth")
+@exact(40, 0.05, 0.01)
 def customer_lifetime_value(margin: float, churn_rate: Smoothing, discount_rate: NonNegative = 0) -> float:
     """Present value of a margin earned at the start of each period until the customer churns."""
     return margin * (1 + discount_rate) / (churn_rate + discount_rate)
 
 
-@exact([10, 9, 8, 6, 10, 3], also="nps survey satisfaction")
+@exact([10, 9, 8, 6, 10, 3])
 def net_promoter_score(ratings: Annotated[Array, Column("number", bounds=Meta(ge=0, le=10))]) -> float:
     """Percentage of ratings of 9 or 10 minus the percentage of 6 or less, from -100 to 100."""
     return 100 * (total(ratings >= 9) - total(ratings <= 6)) / len(ratings)
@@ -262,9 +262,7 @@ class Rfm(NamedTuple):
     monetary: Array
 
 
-@exact(
-    BUYERS, DAYS, [20, 35, 50, 10, 15], "2027-06-30", also="recency frequency monetary segmentation", max_rows=500_000
-)
+@exact(BUYERS, DAYS, [20, 35, 50, 10, 15], "2027-06-30", max_rows=500_000)
 def rfm(customers: Labels, dates: Dates, amounts: Numbers, as_of: date) -> Rfm:
     """For each customer: days since the last purchase, number of purchases and total spent."""
     ages = (np.datetime64(as_of) - dates).astype(np.int64)
@@ -283,11 +281,7 @@ class Affinity(NamedTuple):
     lift: float
 
 
-@pinned(
-    [1, 1, 2, 2, 3, 3],
-    ["tea", "jam", "tea", "jam", "tea", "egg"],
-    also="products bought together association rules cross sell",
-)
+@pinned([1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "tea", "egg"])
 def market_basket(baskets: Labels, items: Labels, limit: Steps = 20) -> list[Affinity]:
     """The pairs of items that share the most baskets, with the chance of the second given the first, and the lift."""
     held = scipy.sparse.csr_array((np.ones(len(items.codes), dtype=bool), (baskets.codes, items.codes))).astype(

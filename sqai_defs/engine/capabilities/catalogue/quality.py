@@ -25,7 +25,7 @@ def _share(flags: Array) -> Share:
     return Share(count, count / len(flags))
 
 
-@exact([3, None, 5, None], also="nulls na empty blank completeness")
+@exact([3, None, 5, None])
 def missing(values: LabelsWithNulls) -> Share:
     """Number and share of values that are null."""
     return _share(values.codes < 0)
@@ -39,7 +39,7 @@ class Profile(NamedTuple):
     top_count: int
 
 
-@exact([["a", 1], ["b", None], ["a", 2]], also="overview missing cardinality")
+@exact([["a", 1], ["b", None], ["a", 2]])
 def profile(table: Records) -> list[Profile]:
     """For each column: its rows, nulls, distinct values and the count of its most frequent value."""
     tallies = [np.bincount(codes + 1) for codes in table.values.T]
@@ -49,33 +49,33 @@ def profile(table: Records) -> list[Profile]:
     ]
 
 
-@exact([["a", 1], ["b", None], ["a", 2]], also="completeness")
+@exact([["a", 1], ["b", None], ["a", 2]])
 def complete_rows(table: Records) -> Share:
     """Number and share of rows with no null in any of the columns."""
     return _share(table.values.min(axis=1) >= 0)
 
 
-@exact([["a", 1], ["b", 2], ["a", 1]], also="duplicate rows twice repeated records unique primary key")
+@exact([["a", 1], ["b", 2], ["a", 1]])
 def duplicates(table: Records) -> Share:
     """Number and share of rows that repeat an earlier row in all of the columns; nulls equal each other."""
     rows = table.values[np.lexsort(table.values.T)]
     return _share(np.append(False, (rows[1:] == rows[:-1]).all(axis=1)))
 
 
-@exact(GROUPS, ["a", "b"], also="referential integrity foreign key allowed accepted")
+@exact(GROUPS, ["a", "b"])
 def orphans(values: LabelSample, reference: LabelSample) -> Share:
     """Number and share of values that aren't in a reference list."""
     known = set(reference.names_beside(values))
     return _share(np.array([name not in known for name in values.names_beside(reference)])[values.codes])
 
 
-@exact(SPIKED, 0, 50, also="invalid bounds validate")
+@exact(SPIKED, 0, 50)
 def out_of_range(values: Numbers, low: float | None = None, high: float | None = None) -> Share:
     """Number and share of values below `low` or above `high`."""
     return _share(values != transform.clip(values, low, high))
 
 
-@exact([1, 2, 4, 3, 5], also="sorted monotonic increasing", ordered=True)
+@exact([1, 2, 4, 3, 5], ordered=True)
 def out_of_order(values: Numbers) -> Share:
     """Number and share of values that are smaller than the one before."""
     return _share(np.append(False, values[1:] < values[:-1]))
@@ -86,7 +86,7 @@ class Gaps(NamedTuple):
     before: Array
 
 
-@exact([1, 2, 3, 6, 7, 10], also="skipped invoice numbers ids")
+@exact([1, 2, 3, 6, 7, 10])
 def sequence_gaps(values: Numbers, step: Positive = 1) -> Gaps:
     """The values on either side of each jump of more than `step` in a sorted sequence."""
     ordered = np.unique(values)
@@ -94,7 +94,7 @@ def sequence_gaps(values: Numbers, step: Positive = 1) -> Gaps:
     return Gaps(ordered[jumps], ordered[jumps + 1])
 
 
-@pinned(VALUES, PAIRED, 4, also="drift distribution shift training monitoring")
+@pinned(VALUES, PAIRED, 4)
 def psi(reference: Sample, current: Sample, bins: Annotated[int, Meta(ge=2, le=1000)] = 10) -> float:
     """Population stability index over the reference's quantile bins, with shares floored at 0.0001; 0.25 is large."""
     edges = np.unique(np.quantile(varying(reference), np.arange(1, bins) / bins))
@@ -112,14 +112,14 @@ class Drift(NamedTuple):
     wasserstein: float
 
 
-@pinned(VALUES, PAIRED, also="earth mover changed monitoring", max_rows=1_000_000)
+@pinned(VALUES, PAIRED, max_rows=1_000_000)
 def drift(reference: Sample, current: Sample) -> Drift:
     """How far a numeric distribution has moved: its mean, a Kolmogorov-Smirnov test and the Wasserstein distance."""
     distance = scipy.stats.wasserstein_distance(reference, current)
     return Drift(average(current) - average(reference), *hypothesis.ks_test(reference, current), distance)
 
 
-@pinned(GROUPS, ["a", "a", "b", "d"], also="mix changed")
+@pinned(GROUPS, ["a", "a", "b", "d"])
 def category_drift(reference: LabelSample, current: LabelSample) -> float:
     """Jensen-Shannon divergence of two samples' category shares, in bits: 0 is the same mix and 1 no overlap."""
     before, now = (
@@ -139,7 +139,7 @@ class ProcessCapability(NamedTuple):
     ppk: float
 
 
-@exact(VALUES, 5, 30, also="cp cpk six sigma tolerance", min_rows=2)
+@exact(VALUES, 5, 30, min_rows=2)
 def process_capability(values: Numbers, low: float, high: float) -> ProcessCapability:
     """How well a process fits its specification limits, from the overall sample standard deviation."""
     require(low < high, "`low` must be below `high`.")

@@ -47,7 +47,7 @@ class Line(NamedTuple):
     p_value: float
 
 
-@pinned(VALUES, PAIRED, also="slope regression best fit points simple", min_rows=3)
+@pinned(VALUES, PAIRED, min_rows=3)
 def linear(x: Numbers, y: Numbers) -> Line:
     """Least-squares straight line of y on x, with the two-sided p-value of its slope."""
     r_squared = stats_pairs.correlation(x, y) ** 2
@@ -67,12 +67,7 @@ class Ols(NamedTuple):
     residual_std: float
 
 
-@pinned(
-    TABLE,
-    PAIRED,
-    also="regression several variables factors influence effect multiple linear drivers explain",
-    min_rows=3,
-)
+@pinned(TABLE, PAIRED, min_rows=3)
 def ols(features: Table, target: Numbers, robust_errors: bool = False) -> Ols:
     """Ordinary least squares on several columns; `robust_errors` gives HC1 errors. A perfect fit has null p-values."""
     design = with_intercept(features.values)
@@ -88,7 +83,7 @@ def ols(features: Table, target: Numbers, robust_errors: bool = False) -> Ols:
     return Ols(_terms(features), fit.coefficients, errors, p_values, r_squared, 1 - noise / spread, math.sqrt(noise))
 
 
-@pinned(TABLE, PAIRED, [[9, 5]], also="estimate", min_rows=3)
+@pinned(TABLE, PAIRED, [[9, 5]], min_rows=3)
 def predict(
     features: Table, target: Numbers, at: Annotated[list[list[float]], Meta(min_length=1, max_length=10_000)]
 ) -> Array:
@@ -97,7 +92,7 @@ def predict(
     return with_intercept(np.array(at)) @ least_squares(with_intercept(features.values), target).coefficients
 
 
-@pinned(VALUES, PAIRED, 2, also="curve fit quadratic cubic", min_rows=3)
+@pinned(VALUES, PAIRED, 2, min_rows=3)
 def polynomial(x: Numbers, y: Numbers, degree: Annotated[int, Meta(ge=1, le=10)] = 2) -> Array:
     """Least-squares polynomial's coefficients, from the constant term up."""
     require_rows(len(np.unique(x)), degree + 1, "distinct values of `x`")
@@ -110,7 +105,7 @@ class Coefficients(NamedTuple):
     coefficients: Array
 
 
-@pinned(TABLE, PAIRED, 1, also="regularized l2 shrinkage", min_rows=2)
+@pinned(TABLE, PAIRED, 1, min_rows=2)
 def ridge(features: Table, target: Numbers, penalty: Positive = 1) -> Coefficients:
     """Least squares plus `penalty` times the squared slopes; the features aren't rescaled."""
     means = features.values.mean(axis=0)
@@ -136,7 +131,7 @@ def _reweighted(features: Fields, start: Array, step: Callable[[Array], tuple[Ar
     raise undefined("The fit doesn't converge. A feature may separate the outcomes perfectly.")
 
 
-@pinned(TABLE, SPIKED, also="robust outliers", min_rows=3)
+@pinned(TABLE, SPIKED, min_rows=3)
 def huber(features: Table, target: Numbers, threshold: Positive = 1.345) -> Coefficients:
     """Linear model that gives less weight to residuals beyond `threshold` robust standard deviations."""
     scale = float(np.abs(centered(varying(target))).max())
@@ -151,7 +146,7 @@ def huber(features: Table, target: Numbers, threshold: Positive = 1.345) -> Coef
     return Coefficients(_terms(features), _reweighted(features, start, step).coefficients * scale)
 
 
-@pinned(TABLE, SPIKED, 0.5, also="median lad", min_rows=3, max_rows=20_000)
+@pinned(TABLE, SPIKED, 0.5, min_rows=3, max_rows=20_000)
 def quantile(features: Table, target: Numbers, q: Level = 0.5) -> Coefficients:
     """Linear model of the quantile q of the target, solved as a linear program."""
     design = with_intercept(features.values)
@@ -170,7 +165,7 @@ class RobustLine(NamedTuple):
     intercept: float
 
 
-@pinned(VALUES, SPIKED, also="robust trend", min_rows=2, max_rows=2000)
+@pinned(VALUES, SPIKED, min_rows=2, max_rows=2000)
 def theil_sen(x: Numbers, y: Numbers) -> RobustLine:
     """Line whose slope is the median of the slopes between all pairs of points, through the median residual."""
     fit = scipy.stats.theilslopes(y, varying(x), method="joint")
@@ -189,9 +184,7 @@ def _glm(features: Fields, fit: Solution) -> Glm:
     return Glm(_terms(features), fit.coefficients, errors, 2 * scipy.special.ndtr(-np.abs(fit.coefficients / errors)))
 
 
-@pinned(
-    TABLE, [0, 1, 0, 0, 1, 0, 1, 1], also="likelihood logit binary classification propensity probability", min_rows=3
-)
+@pinned(TABLE, [0, 1, 0, 0, 1, 0, 1, 1], min_rows=3)
 def logistic(features: Table, outcome: Flags) -> Glm:
     """Model of a yes or no outcome by unpenalized maximum likelihood; coefficients are log odds."""
     varying(outcome)
@@ -208,7 +201,7 @@ def logistic(features: Table, outcome: Flags) -> Glm:
     return _glm(features, _reweighted(features, np.zeros(len(outcome)), step))
 
 
-@pinned(TABLE, WEIGHTS, also="glm", min_rows=3)
+@pinned(TABLE, WEIGHTS, min_rows=3)
 def poisson(features: Table, counts: NonNegatives, exposure: Positives | None = None) -> Glm:
     """Model of event counts, optionally per unit of exposure; coefficients are log rate ratios."""
     require_defined(counts.any(), "It is undefined when every count is zero.")
@@ -221,7 +214,7 @@ def poisson(features: Table, counts: NonNegatives, exposure: Positives | None = 
     return _glm(features, _reweighted(features, np.log((counts + average(counts)) / 2) - offset, step))
 
 
-@pinned(TABLE, also="multicollinearity", min_rows=3)
+@pinned(TABLE, min_rows=3)
 def vif(features: Table) -> Array:
     """Variance inflation factor of each column: above about 5, the others largely explain it."""
     deviations = varying(features.values) - features.values.mean(axis=0)
@@ -237,7 +230,7 @@ class Components(NamedTuple):
     loadings: Grid
 
 
-@pinned(TABLE, also="dimensionality reduce factors", min_rows=2)
+@pinned(TABLE, min_rows=2)
 def pca(table: Table, standardize: bool = True) -> Components:
     """Principal components of the (standardized) columns, largest first, each with its largest loading positive."""
     moments = (stats_pairs.correlation_matrix if standardize else stats_pairs.covariance_matrix)(table).matrix
@@ -259,14 +252,7 @@ class Clusters(NamedTuple):
     centers: Grid
 
 
-@pinned(
-    TABLE,
-    2,
-    also="clustering kmeans segment customers group similar hierarchical",
-    per_row=("labels",),
-    min_rows=2,
-    max_rows=5000,
-)
+@pinned(TABLE, 2, per_row=("labels",), min_rows=2, max_rows=5000)
 def cluster(table: Table, k: Lags) -> Clusters:
     """Ward clustering of rows into k groups, numbered from 0 by first appearance; the columns aren't rescaled."""
     require_rows(len(np.unique(table.values, axis=0)), k, "distinct rows")

@@ -49,7 +49,7 @@ def _require_affordable(runs: int, inputs: Inputs, outcome: list[Term]) -> None:
     require_within(runs * steps, 25 * MAX_DRAWS, "operations (runs of the model times factors)")
 
 
-@pinned(INPUTS, PROFIT, also="simulation uncertain uncertainty risk range of outcomes random")
+@pinned(INPUTS, PROFIT)
 def monte_carlo(
     inputs: Inputs, outcome: Outcome, samples: Samples = 10_000, threshold: float = 0, *, rng: Rng
 ) -> Summary:
@@ -58,7 +58,7 @@ def monte_carlo(
     return _summary(evaluate(outcome, sample(inputs, rng.random((samples, len(inputs))))), threshold)
 
 
-@pinned(INPUTS, PROFIT, also="stratified")
+@pinned(INPUTS, PROFIT)
 def lhs(inputs: Inputs, outcome: Outcome, samples: Samples = 10_000, threshold: float = 0, *, rng: Rng) -> Summary:
     """As `monte_carlo`, with Latin hypercube sampling, which needs fewer samples."""
     _require_affordable(samples, inputs, outcome)
@@ -71,7 +71,7 @@ def _sobol(dimensions: int, samples: int, rng: Rng) -> Array:
     return np.asarray(scipy.stats.qmc.Sobol(dimensions, bits=52, rng=rng).random(samples))
 
 
-@pinned(INPUTS, PROFIT, also="quasi random low discrepancy")
+@pinned(INPUTS, PROFIT)
 def qmc_sobol(inputs: Inputs, outcome: Outcome, samples: Samples = 8192, threshold: float = 0, *, rng: Rng) -> Summary:
     """As `monte_carlo`, with a scrambled Sobol sequence; `samples` is a power of two."""
     _require_affordable(samples, inputs, outcome)
@@ -84,7 +84,7 @@ class RareEvent(NamedTuple):
     hits: int
 
 
-@pinned(INPUTS, PROFIT, -3500, also="tail")
+@pinned(INPUTS, PROFIT, -3500)
 def importance_sampling(
     inputs: Inputs,
     outcome: Outcome,
@@ -137,7 +137,7 @@ class Influence(NamedTuple):
     total: float
 
 
-@pinned(INPUTS, PROFIT, also="which assumptions matter most drivers tornado")
+@pinned(INPUTS, PROFIT)
 def sensitivity(inputs: Inputs, outcome: Outcome, samples: Samples = 8192, *, rng: Rng) -> list[Influence]:
     """Sobol indices: the share of an outcome's variance due to each input, alone and with its interactions."""
     _require_affordable(samples * (len(inputs) + 2), inputs, outcome)
@@ -177,7 +177,6 @@ def _require_certainty(probabilities: list[float], what: str) -> None:
     INPUTS,
     PROFIT,
     [{"name": "base", "probability": 0.7}, {"name": "price war", "probability": 0.3, "overrides": {"price": 7}}],
-    also="what if best worst case stress test",
 )
 def scenario(
     inputs: Inputs,
@@ -249,7 +248,7 @@ def _branches(nodes: list[Node]) -> dict[str, list[Node]]:
     return children
 
 
-@pinned(TREE, also="expected value choose option")
+@pinned(TREE)
 def decision_tree(
     nodes: Annotated[list[Node], Meta(min_length=1, max_length=200)],
     samples: Samples = 10_000,
@@ -288,7 +287,7 @@ class Bootstrap(NamedTuple):
     high: float
 
 
-@pinned(VALUES, "median", also="uncertainty", min_rows=2, max_rows=1_000_000)
+@pinned(VALUES, "median", min_rows=2, max_rows=1_000_000)
 def bootstrap(
     values: Numbers,
     statistic: Literal["mean", "median", "sum", "std"] = "mean",

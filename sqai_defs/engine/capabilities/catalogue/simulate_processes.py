@@ -53,7 +53,7 @@ class Fan(NamedTuple):
     high: Array
 
 
-@pinned(100, {"process": "geometric", "growth": 0.01, "volatility": 0.05}, 3, also="fan chart brownian gbm price")
+@pinned(100, {"process": "geometric", "growth": 0.01, "volatility": 0.05}, 3)
 def time_series(
     start: float,
     model: RandomWalk | Geometric | MeanReverting,
@@ -154,9 +154,7 @@ class Posterior(NamedTuple):
 _CHAINS, _WARM_UP = 50, 500
 
 
-@pinned(
-    VALUES, {"likelihood": "normal", "prior_mean": 10, "prior_std": 20}, also="bayesian credible interval markov chain"
-)
+@pinned(VALUES, {"likelihood": "normal", "prior_mean": 10, "prior_std": 20})
 def mcmc(
     values: Numbers,
     model: Normal | Poisson | Bernoulli,

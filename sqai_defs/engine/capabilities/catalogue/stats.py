@@ -30,43 +30,43 @@ from sqai_defs.engine.capabilities.refusals import require_defined, require_rows
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 
 
-@exact(VALUES, also="total add up", min_rows=0)
+@exact(VALUES, min_rows=0)
 def sum_(values: Numbers) -> float:
     """Sum, computed exactly and rounded once."""
     return total(values)
 
 
-@exact(VALUES, also="average value typical avg")
+@exact(VALUES)
 def mean(values: Numbers) -> float:
     """Arithmetic mean."""
     return average(values)
 
 
-@exact(VALUES, also="halfway middle typical p50")
+@exact(VALUES)
 def median(values: Numbers) -> float:
     """The middle value, or the mean of the two middle values."""
     return float(np.median(values))
 
 
-@exact(VALUES, also="minimum smallest lowest")
+@exact(VALUES)
 def min_(values: Numbers) -> float:
     """The smallest value."""
     return float(values.min())
 
 
-@exact(VALUES, also="maximum largest highest biggest")
+@exact(VALUES)
 def max_(values: Numbers) -> float:
     """The largest value."""
     return float(values.max())
 
 
-@exact(VALUES, also="spread span")
+@exact(VALUES)
 def range_(values: Numbers) -> float:
     """The largest value minus the smallest."""
     return float(np.ptp(values))
 
 
-@exact([1.1, 0.9, 1.2], also="multiply")
+@exact([1.1, 0.9, 1.2])
 def product(values: Numbers) -> float:
     """Product of all values."""
     mantissas, exponents = np.frexp(np.sort(values))
@@ -78,68 +78,68 @@ def product(values: Numbers) -> float:
     return math.ldexp(mantissa, exponent)
 
 
-@exact(VALUES, 0.9, also="percentile p90 p95 p99")
+@exact(VALUES, 0.9)
 def quantile(values: Numbers, q: Probability, method: Interpolation = "linear") -> float:
     """The value below which a fraction q of the data lies; linear interpolation matches Excel's PERCENTILE.INC."""
     return float(np.quantile(values, q, method=method))
 
 
-@exact(VALUES, [0.25, 0.5, 0.75], also="percentiles quartiles deciles")
+@exact(VALUES, [0.25, 0.5, 0.75])
 def quantiles(values: Numbers, q: Annotated[list[Probability], Meta(min_length=1, max_length=1001)]) -> Array:
     """Several quantiles at once, by linear interpolation."""
     return np.quantile(np.sort(values), q)
 
 
-@exact(VALUES, 15, also="share below threshold ecdf")
+@exact(VALUES, 15)
 def percentile_rank(values: Numbers, score: float) -> float:
     """Fraction of the values that are at or below a score."""
     return average(values <= score)
 
 
-@exact(VALUES, also="spread dispersion variability")
+@exact(VALUES)
 def variance(values: Numbers, ddof: Ddof = 1) -> float:
     """Sample variance; ddof = 0 gives the population variance."""
     require_rows(len(values), ddof + 1, "values")
     return total(np.square(centered(values))) / (len(values) - ddof)
 
 
-@exact(VALUES, also="standard deviation vary stdev stddev sd spread dispersion variability")
+@exact(VALUES)
 def std(values: Numbers, ddof: Ddof = 1) -> float:
     """Sample standard deviation; ddof = 0 gives the population's."""
     return math.sqrt(variance(values, ddof))
 
 
-@exact(VALUES, also="sem", min_rows=2)
+@exact(VALUES, min_rows=2)
 def standard_error(values: Numbers) -> float:
     """Standard error of the mean: the sample standard deviation over the square root of n."""
     return math.sqrt(variance(values) / len(values))
 
 
-@exact(VALUES, also="cv relative variability", min_rows=2)
+@exact(VALUES, min_rows=2)
 def coefficient_of_variation(values: Numbers) -> float:
     """Sample standard deviation divided by the mean."""
     return ratio(std(values), average(values), "the mean")
 
 
-@exact(VALUES, also="spread")
+@exact(VALUES)
 def iqr(values: Numbers) -> float:
     """Interquartile range: the third quartile minus the first, by linear interpolation."""
     return quantile(values, 0.75) - quantile(values, 0.25)
 
 
-@exact(VALUES, also="robust spread")
+@exact(VALUES)
 def mad(values: Numbers) -> float:
     """Median absolute deviation from the median, unscaled; times 1.4826 it estimates a normal standard deviation."""
     return median(np.abs(values - median(values)))
 
 
-@exact(VALUES, also="avedev")
+@exact(VALUES)
 def mean_absolute_deviation(values: Numbers) -> float:
     """Mean distance from the mean."""
     return average(np.abs(centered(values)))
 
 
-@exact(VALUES, also="quadratic mean")
+@exact(VALUES)
 def rms(values: Numbers) -> float:
     """Root mean square."""
     return math.sqrt(average(np.square(values)))
@@ -154,14 +154,14 @@ def central_moment(values: Numbers, order: Annotated[int, Meta(ge=2, le=10)]) ->
     return average(powers)
 
 
-@exact(VALUES, also="skewed asymmetry lopsided long tail", min_rows=3)
+@exact(VALUES, min_rows=3)
 def skewness(values: Numbers) -> float:
     """Sample skewness, adjusted for bias as in Excel's SKEW and pandas."""
     n = len(values)
     return central_moment(centered(varying(values)) / std(values), 3) * (n * n / ((n - 1) * (n - 2)))
 
 
-@exact(VALUES, also="heavy fat tails peakedness", min_rows=4)
+@exact(VALUES, min_rows=4)
 def kurtosis(values: Numbers) -> float:
     """Sample excess kurtosis (0 for a normal), adjusted for bias as in Excel's KURT and pandas."""
     n = len(values)
@@ -169,13 +169,13 @@ def kurtosis(values: Numbers) -> float:
     return ((n + 1) * fourth - 3 * (n - 1)) * (n - 1) / ((n - 2) * (n - 3))
 
 
-@pinned(VALUES, also="geomean average of ratios")
+@pinned(VALUES)
 def geometric_mean(values: Positives) -> float:
     """The nth root of the product of n positive values."""
     return math.exp(average(np.log(values)))
 
 
-@exact(VALUES, also="average of rates speeds")
+@exact(VALUES)
 def harmonic_mean(values: Positives) -> float:
     """Reciprocal of the mean of the reciprocals."""
     return 1 / average(1 / values)
@@ -186,14 +186,14 @@ def trimmed_count(values: Array, proportion: float) -> int:
     return int(Fraction(repr(proportion)) * len(values))
 
 
-@exact(SPIKED, 0.125, also="robust average ignoring extremes")
+@exact(SPIKED, 0.125)
 def trimmed_mean(values: Numbers, proportion: Tail = 0.1) -> float:
     """Mean after dropping floor(proportion * n) values from each end."""
     cut = trimmed_count(values, proportion)
     return average(np.sort(values)[cut : len(values) - cut])
 
 
-@exact(VALUES, WEIGHTS, also="weighted average vwap")
+@exact(VALUES, WEIGHTS)
 def weighted_mean(values: Numbers, weights: NonNegatives) -> float:
     """Mean in which each value counts in proportion to its weight."""
     return ratio(total(values * weights), total(weights), "the total weight")
@@ -206,13 +206,13 @@ def weighted_variance(values: Numbers, weights: NonNegatives, ddof: Ddof = 0) ->
     return total(weights * np.square(values - weighted_mean(values, weights))) / (total(weights) - ddof)
 
 
-@exact(VALUES, WEIGHTS, also="standard deviation")
+@exact(VALUES, WEIGHTS)
 def weighted_std(values: Numbers, weights: NonNegatives, ddof: Ddof = 0) -> float:
     """Square root of the weighted population variance; ddof = 1 treats the weights as counts in a sample."""
     return math.sqrt(weighted_variance(values, weights, ddof))
 
 
-@exact(VALUES, WEIGHTS, 0.5, also="median percentile")
+@exact(VALUES, WEIGHTS, 0.5)
 def weighted_quantile(values: Numbers, weights: NonNegatives, q: Probability = 0.5) -> float:
     """Smallest value at which the cumulative weight reaches a fraction q; by default, the weighted median."""
     require_defined(weights.any(), "It is undefined because the total weight is zero.")
@@ -231,7 +231,7 @@ class Description(NamedTuple):
     max: float
 
 
-@exact(VALUES, also="summarize column summary statistics overview five number box plot")
+@exact(VALUES)
 def describe(values: Numbers) -> Description:
     """Count, mean, sample standard deviation (null for one value), extremes and quartiles."""
     spread = std(values) if len(values) > 1 else None
@@ -243,14 +243,14 @@ class Histogram(NamedTuple):
     counts: Integers
 
 
-@exact(VALUES, 4, also="count ranges buckets distribution shape", max_rows=10_000_000)
+@exact(VALUES, 4, max_rows=10_000_000)
 def histogram(values: Numbers, bins: Steps = 10) -> Histogram:
     """Counts in equal-width bins, each closed on the left and the last on both sides."""
     counts, edges = np.histogram(values, bins)
     return Histogram(edges, counts)
 
 
-@exact(VALUES, also="ranking position order", per_row=True)
+@exact(VALUES, per_row=True)
 def rank(
     values: Numbers, ties: Literal["average", "min", "max", "dense"] = "average", descending: bool = False
 ) -> Array:
@@ -261,13 +261,13 @@ def rank(
     return ranks[ties][positions]
 
 
-@pinned(VALUES, [12, 16, 20], also="kernel smooth distribution", min_rows=2, max_rows=100_000)
+@pinned(VALUES, [12, 16, 20], min_rows=2, max_rows=100_000)
 def kde(values: Numbers, at: Annotated[list[float], Meta(min_length=1, max_length=1000)]) -> Array:
     """Gaussian kernel density estimate at the given points, with Scott's bandwidth."""
     return np.asarray(scipy.stats.gaussian_kde(varying(values))(at))
 
 
-@exact(GROUPS, also="most common frequent popular")
+@exact(GROUPS)
 def mode(values: Labels) -> Label:
     """The most frequent value; of several, the smallest."""
     return values.names[values.counts.argmax()]
@@ -279,7 +279,7 @@ class Frequency(NamedTuple):
     share: float
 
 
-@exact(GROUPS, also="how many times each appears value counts tally category breakdown")
+@exact(GROUPS)
 def frequencies(values: Labels) -> list[Frequency]:
     """How often each distinct value occurs, most frequent first."""
     counts = values.counts.tolist()
@@ -287,47 +287,47 @@ def frequencies(values: Labels) -> list[Frequency]:
     return [Frequency(values.names[code], counts[code], counts[code] / len(values.codes)) for code in order]
 
 
-@exact(GROUPS, also="how many unique cardinality different", min_rows=0)
+@exact(GROUPS, min_rows=0)
 def count_distinct(values: Labels) -> int:
     """Number of distinct values."""
     return len(values.names)
 
 
-@pinned(GROUPS, also="information diversity uncertainty")
+@pinned(GROUPS)
 def entropy(values: Labels) -> float:
     """Shannon entropy of the categories' frequencies, in bits."""
     shares = values.counts / len(values.codes)
     return -total(shares * np.log2(shares))
 
 
-@exact(VALUES, also="inequality unequal income wealth concentration")
+@exact(VALUES)
 def gini(values: NonNegatives) -> float:
     """Gini coefficient, with no small-sample correction: 0 when all are equal, near 1 when one has everything."""
     n = len(values)
     return ratio(total(np.sort(values) * np.arange(1 - n, n, 2)), n * total(values), "the total")
 
 
-@pinned(VALUES, also="inequality")
+@pinned(VALUES)
 def theil_index(values: Positives) -> float:
     """Theil's T index of inequality, with natural logarithms."""
     relative = values / average(values)
     return average(relative * np.log(relative))
 
 
-@exact(VALUES, 4, also="inequality cumulative share")
+@exact(VALUES, 4)
 def lorenz_curve(values: NonNegatives, steps: Steps = 10) -> Array:
     """Share of the total held by the smallest 1/steps, 2/steps and so on of the rows, in whole rows."""
     held = np.concatenate([[0], np.cumsum(np.sort(values))])
     return ratio(held[np.arange(1, steps + 1) * len(values) // steps], held[-1], "the total")
 
 
-@exact(VALUES, also="hhi market concentration")
+@exact(VALUES)
 def herfindahl(values: NonNegatives) -> float:
     """Herfindahl-Hirschman index: the sum of squared shares of the total, from 1/n to 1."""
     return total(np.square(ratio(values, total(values), "the total")))
 
 
-@exact(VALUES, 3, also="largest percent revenue comes from concentration ratio biggest customers")
+@exact(VALUES, 3)
 def top_share(values: NonNegatives, n: Size) -> float:
     """Share of the total that the n largest values make up."""
     return ratio(total(np.sort(values)[-n:]), total(values), "the total")

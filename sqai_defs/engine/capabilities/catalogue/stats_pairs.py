@@ -20,7 +20,7 @@ def covariance(x: Numbers, y: Numbers, ddof: Ddof = 1) -> float:
     return total(centered(x) * centered(y)) / (len(x) - ddof)
 
 
-@exact(VALUES, PAIRED, also="correlated linked strong related relationship association move together", min_rows=2)
+@exact(VALUES, PAIRED, min_rows=2)
 def correlation(x: Numbers, y: Numbers) -> float:
     """Pearson's linear correlation coefficient, from -1 to 1."""
     dx, dy = centered(varying(x)), centered(varying(y))
@@ -28,19 +28,19 @@ def correlation(x: Numbers, y: Numbers) -> float:
     return max(-1.0, min(1.0, total(dx * dy) / math.sqrt(total(dx * dx) * total(dy * dy))))
 
 
-@exact(VALUES, PAIRED, also="monotonic relationship rho", min_rows=2)
+@exact(VALUES, PAIRED, min_rows=2)
 def spearman(x: Numbers, y: Numbers) -> float:
     """Spearman's rank correlation, with tied values given their average rank."""
     return correlation(stats.rank(x), stats.rank(y))
 
 
-@pinned(VALUES, PAIRED, also="concordance", min_rows=2, max_rows=1_000_000)
+@pinned(VALUES, PAIRED, min_rows=2, max_rows=1_000_000)
 def kendall(x: Numbers, y: Numbers) -> float:
     """Kendall's tau-b rank correlation, which allows for ties."""
     return float(scipy.stats.kendalltau(varying(x), varying(y)).statistic)
 
 
-@exact(VALUES, PAIRED, WEIGHTS, also="controlling confounder", min_rows=4)
+@exact(VALUES, PAIRED, WEIGHTS, min_rows=4)
 def partial_correlation(x: Numbers, y: Numbers, control: Numbers) -> float:
     """Correlation of x and y once the linear effect of a third column is removed from both."""
     xz, yz = correlation(x, control), correlation(y, control)
@@ -60,7 +60,7 @@ def covariance_matrix(table: Table) -> Pairwise:
     return Pairwise(table.names, np.atleast_2d(np.cov(table.values - table.values[0], rowvar=False)))
 
 
-@pinned(TABLE, also="heatmap pairwise", min_rows=2)
+@pinned(TABLE, min_rows=2)
 def correlation_matrix(table: Table, method: Literal["pearson", "spearman"] = "pearson") -> Pairwise:
     """Correlation of every pair of columns."""
     values = varying(table.values)
@@ -76,13 +76,13 @@ class Crosstab(NamedTuple):
     counts: Grid
 
 
-@exact(GROUPS, PLANS, also="crosstab pivot two way")
+@exact(GROUPS, PLANS)
 def contingency_table(x: Labels, y: Labels) -> Crosstab:
     """Count of rows for each pair of categories."""
     return Crosstab(x.names, y.names, crosstab(x, y))
 
 
-@pinned(GROUPS, PLANS, also="dependence information gain")
+@pinned(GROUPS, PLANS)
 def mutual_information(x: Labels, y: Labels) -> float:
     """How much one categorical column tells about another, in bits."""
     counts = crosstab(x, y)
@@ -91,7 +91,7 @@ def mutual_information(x: Labels, y: Labels) -> float:
     return max(0.0, total(counts[seen] * np.log2(counts[seen] / expected[seen])) / len(x.codes))
 
 
-@exact(GROUPS, PLANS, also="strength")
+@exact(GROUPS, PLANS)
 def cramers_v(x: Labels, y: Labels) -> float:
     """Association of two categorical columns, from 0 to 1, with no bias correction."""
     freedom = min(len(x.names), len(y.names)) - 1

@@ -30,7 +30,7 @@ class Curve(NamedTuple):
     standard_errors: Padded
 
 
-@exact(DURATIONS, OBSERVED, also="churn lifetime customers last time to event censored curve")
+@exact(DURATIONS, OBSERVED)
 def kaplan_meier(durations: NonNegatives, observed: Flags) -> Curve:
     """Share surviving past each event time, with Greenwood's standard errors (null once none survive)."""
     times = np.unique(durations[observed])
@@ -52,7 +52,7 @@ def nelson_aalen(durations: NonNegatives, observed: Flags) -> Hazard:
     return Hazard(curve.times, np.cumsum(curve.events / curve.at_risk))
 
 
-@exact(DURATIONS, OBSERVED, also="typical lifetime churn half life")
+@exact(DURATIONS, OBSERVED)
 def median_survival(durations: NonNegatives, observed: Flags) -> float:
     """First time at which the Kaplan-Meier curve is at or below one half."""
     curve = kaplan_meier(durations, observed)
@@ -61,7 +61,7 @@ def median_survival(durations: NonNegatives, observed: Flags) -> float:
     return float(reached[0])
 
 
-@exact(DURATIONS, OBSERVED, 12, also="rmst expected lifetime")
+@exact(DURATIONS, OBSERVED, 12)
 def restricted_mean(durations: NonNegatives, observed: Flags, horizon: Positive) -> float:
     """Mean survival time up to a horizon: the area under the Kaplan-Meier curve."""
     curve = kaplan_meier(durations, observed)
@@ -69,7 +69,7 @@ def restricted_mean(durations: NonNegatives, observed: Flags, horizon: Positive)
     return total(np.diff(curve.times.clip(max=horizon), prepend=0, append=horizon) * np.append(1, curve.survival))
 
 
-@pinned(DURATIONS, OBSERVED, PLANS, also="compare churn", max_rows=200_000)
+@pinned(DURATIONS, OBSERVED, PLANS, max_rows=200_000)
 def log_rank(durations: NonNegatives, observed: Flags, groups: Labels) -> Test:
     """Test of whether the survival curves of 2 to 50 groups differ."""
     require_rows(len(groups.names), 2, "groups")
@@ -93,9 +93,7 @@ class Cox(NamedTuple):
     p_values: Array
 
 
-@pinned(
-    DURATIONS, OBSERVED, [[4], [1], [5], [2], [7], [3], [9], [6]], also="churn drivers", min_rows=3, max_rows=200_000
-)
+@pinned(DURATIONS, OBSERVED, [[4], [1], [5], [2], [7], [3], [9], [6]], min_rows=3, max_rows=200_000)
 def cox(durations: NonNegatives, observed: Flags, features: Table) -> Cox:
     """Proportional hazards regression on up to 30 features, with Breslow's handling of ties."""
     require_within(len(features.names), 30, "features")

@@ -34,38 +34,38 @@ def _plain(text: str) -> str:
     return " ".join(_words(text))
 
 
-@exact("kitten", "sitting", also="typo spelling string")
+@exact("kitten", "sitting")
 def levenshtein(a: Text, b: Text) -> int:
     """Edit distance: the fewest insertions, deletions and substitutions that turn a into b."""
     return int(rapidfuzz.distance.Levenshtein.distance(_nfc(a), _nfc(b)))
 
 
-@exact("receive", "recieve", also="typo transposition")
+@exact("receive", "recieve")
 def damerau_levenshtein(a: Text, b: Text) -> int:
     """Edit distance in which swapping two adjacent characters is also one edit."""
     return int(rapidfuzz.distance.DamerauLevenshtein.distance(_nfc(a), _nfc(b)))
 
 
-@exact("karolin", "kathrin", also="distance")
+@exact("karolin", "kathrin")
 def hamming(a: Text, b: Text) -> int:
     """Number of positions at which two strings of equal length differ."""
     require(len(_nfc(a)) == len(_nfc(b)), "Both strings must have the same length.")
     return int(rapidfuzz.distance.Hamming.distance(_nfc(a), _nfc(b)))
 
 
-@pinned("MARTHA", "MARHTA", also="names record linkage")
+@pinned("MARTHA", "MARHTA")
 def jaro_winkler(a: Text, b: Text) -> float:
     """Similarity of short strings from 0 to 1, favouring a shared prefix."""
     return float(rapidfuzz.distance.JaroWinkler.similarity(_nfc(a), _nfc(b)))
 
 
-@pinned("Acme Ltd.", "ACME Limited", also="fuzzy compare strings names alike")
+@pinned("Acme Ltd.", "ACME Limited")
 def similarity(a: Text, b: Text) -> float:
     """One minus the edit distance over the longer length, ignoring case and punctuation."""
     return float(rapidfuzz.distance.Levenshtein.normalized_similarity(_plain(a), _plain(b)))
 
 
-@pinned("red wool hat", "Hat, red", also="overlap similarity")
+@pinned("red wool hat", "Hat, red")
 def jaccard(a: Text, b: Text) -> float:
     """Shared distinct words as a fraction of all distinct words in two texts, ignoring case."""
     first, second = set(_words(a)), set(_words(b))
@@ -77,7 +77,7 @@ class Match(NamedTuple):
     similarity: float
 
 
-@pinned("acme", NAMES, 2, also="fuzzy lookup nearest name", max_rows=200_000)
+@pinned("acme", NAMES, 2, max_rows=200_000)
 def closest_matches(query: Short, candidates: Texts, limit: Steps = 5) -> list[Match]:
     """The distinct candidates most like a query, by `text.similarity`."""
     distinct = sorted(set(candidates))
@@ -92,7 +92,7 @@ class NearDuplicate(NamedTuple):
     similarity: float
 
 
-@pinned(NAMES, 0.6, also="fuzzy dedupe misspelled names")
+@pinned(NAMES, 0.6)
 def near_duplicates(values: Texts, threshold: Smoothing = 0.85) -> list[NearDuplicate]:
     """Pairs among up to 5,000 distinct values whose `text.similarity` reaches a threshold, closest first."""
     distinct = sorted(set(values))
@@ -113,9 +113,7 @@ class Term(NamedTuple):
     n: int
 
 
-@pinned(
-    ["late delivery", "Delivery was late", "great"], also="keywords common comments reviews ngrams", max_rows=200_000
-)
+@pinned(["late delivery", "Delivery was late", "great"], max_rows=200_000)
 def word_frequencies(texts: Texts, limit: Steps = 20, words: Annotated[int, Meta(ge=1, le=5)] = 1) -> list[Term]:
     """The most frequent words, or phrases of several `words`, ignoring case."""
     counts = Counter(
@@ -124,7 +122,7 @@ def word_frequencies(texts: Texts, limit: Steps = 20, words: Annotated[int, Meta
     return [Term(*item) for item in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:limit]]
 
 
-@exact(NAMES, also="string size", per_row=True)
+@exact(NAMES, per_row=True)
 def lengths(texts: Texts) -> list[int]:
     """Number of characters in each text."""
     return [len(_nfc(text)) for text in texts]

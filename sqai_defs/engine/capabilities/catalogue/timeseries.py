@@ -31,7 +31,7 @@ def _lagged_products(x: Array, y: Array, lags: int) -> Array:
     )
 
 
-@pinned(QUARTERS, 4, also="autocorrelation own past serial correlation", ordered=True)
+@pinned(QUARTERS, 4, ordered=True)
 def acf(values: Numbers, lags: Annotated[int, Meta(ge=1, le=1000)] = 10) -> Array:
     """Autocorrelation at lags 0 to `lags`, each divided by the whole series' variance."""
     products = _lagged_products(values, values, lags)
@@ -45,13 +45,13 @@ def pacf(values: Numbers, lags: Lags = 10) -> Array:
     return np.array([1, *(scipy.linalg.solve_toeplitz(r[:k], r[1 : k + 1])[-1] for k in range(1, lags + 1))])
 
 
-@pinned(VALUES, PAIRED, 3, also="lead lag delay ccf", ordered=True)
+@pinned(VALUES, PAIRED, 3, ordered=True)
 def cross_correlation(x: Numbers, y: Numbers, lags: Lags = 10) -> Array:
     """Correlation of x with y 0 to `lags` rows later: a peak at k means that x leads y by k."""
     return _lagged_products(x, y, lags)
 
 
-@pinned(QUARTERS, 4, also="white noise portmanteau", ordered=True, max_rows=1_000_000)
+@pinned(QUARTERS, 4, ordered=True, max_rows=1_000_000)
 def ljung_box(values: Numbers, lags: Lags = 10) -> Test:
     """Test for any autocorrelation up to a lag: a small p-value means there is some."""
     n = len(values)
@@ -65,7 +65,7 @@ def durbin_watson(residuals: Numbers) -> float:
     return ratio(total(np.square(np.diff(residuals))), total(np.square(residuals)), "every residual")
 
 
-@pinned(QUARTERS, also="stationary stationarity random walk", ordered=True, min_rows=6, max_rows=100_000)
+@pinned(QUARTERS, ordered=True, min_rows=6, max_rows=100_000)
 def adf(values: Numbers, lags: Annotated[int, Meta(ge=0, le=100)] = 1) -> Test:
     """Augmented Dickey-Fuller unit root test with a constant: a small p-value means the series is stationary."""
     require_rows(len(values), 2 * lags + 4, "values for that many lags")
@@ -79,7 +79,7 @@ def adf(values: Numbers, lags: Annotated[int, Meta(ge=0, le=100)] = 1) -> Test:
     return Test(statistic, scipy.special.ndtr(score))
 
 
-@pinned(QUARTERS, also="stationarity", ordered=True, min_rows=6, max_rows=1_000_000)
+@pinned(QUARTERS, ordered=True, min_rows=6, max_rows=1_000_000)
 def kpss(values: Numbers, lags: Lags | None = None) -> Test:
     """KPSS test: a small p-value (reported within 0.01 to 0.1) means not stationary. Lags default to 4(n/100)^0.25."""
     n = len(values)
@@ -90,7 +90,7 @@ def kpss(values: Numbers, lags: Lags | None = None) -> Test:
     return Test(statistic, float(np.interp(statistic, *_KPSS_TABLE)))
 
 
-@pinned(VALUES, [3, 5, 9, 4, 8, 7, 12, 6], also="leading indicator", ordered=True, min_rows=5, max_rows=100_000)
+@pinned(VALUES, [3, 5, 9, 4, 8, 7, 12, 6], ordered=True, min_rows=5, max_rows=100_000)
 def granger_causality(cause: Numbers, effect: Numbers, lags: Annotated[int, Meta(ge=1, le=50)] = 1) -> Test:
     """F test of whether one series' past helps to predict another beyond that one's own past."""
     require_rows(len(effect), 3 * lags + 2, "values for that many lags")
@@ -105,7 +105,7 @@ class Trend(NamedTuple):
     intercept: float
 
 
-@exact(QUARTERS, also="going up down slope growing rising falling direction over time", ordered=True, min_rows=2)
+@exact(QUARTERS, ordered=True, min_rows=2)
 def trend(values: Numbers) -> Trend:
     """Least-squares line through a series: its change per row, and its level at the first row."""
     rows = np.arange(len(values), dtype=np.float64)
@@ -113,14 +113,14 @@ def trend(values: Numbers) -> Trend:
     return Trend(slope, average(values) - slope * average(rows))
 
 
-@exact(QUARTERS, also="remove", ordered=True, min_rows=2)
+@exact(QUARTERS, ordered=True, min_rows=2)
 def detrend(values: Numbers) -> Array:
     """The series minus its least-squares trend line."""
     line = trend(values)
     return values - (line.intercept + line.slope * np.arange(len(values)))
 
 
-@pinned(QUARTERS, also="significant", ordered=True, min_rows=3, max_rows=1_000_000)
+@pinned(QUARTERS, ordered=True, min_rows=3, max_rows=1_000_000)
 def mann_kendall(values: Numbers) -> Test:
     """Test for a monotonic trend: Kendall's tau-b against time, by the normal approximation without correction."""
     return Test.of(scipy.stats.kendalltau(np.arange(len(values)), varying(values), method="asymptotic"))
@@ -135,7 +135,7 @@ class Decomposition(NamedTuple):
     residual: Padded
 
 
-@exact(QUARTERS, 4, also="seasonality components", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def decompose(values: Numbers, period: Period, model: Seasonality = "additive") -> Decomposition:
     """Classical split into a centred moving-average trend, a repeating seasonal part and a residual."""
     require_rows(len(values), 2 * period, "values (two full periods)")
@@ -154,14 +154,14 @@ def decompose(values: Numbers, period: Period, model: Seasonality = "additive") 
     )
 
 
-@exact(QUARTERS, 4, also="deseasonalize remove seasonality", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def seasonally_adjust(values: Numbers, period: Period, model: Seasonality = "additive") -> Array:
     """The series without the seasonal part of its classical decomposition."""
     seasonal = decompose(values, period, model).seasonal
     return values - seasonal if model == "additive" else values / seasonal
 
 
-@pinned(QUARTERS, also="cycle length how often detect seasonality repeat", ordered=True, min_rows=6, max_rows=1_000_000)
+@pinned(QUARTERS, ordered=True, min_rows=6, max_rows=1_000_000)
 def dominant_period(values: Numbers) -> float:
     """Length in rows of the strongest cycle in the detrended series' Fourier spectrum."""
     cycles = detrend(values)
@@ -174,7 +174,7 @@ class Cycle(NamedTuple):
     cycle: Array
 
 
-@pinned(QUARTERS, also="business cycle smooth", ordered=True, min_rows=4)
+@pinned(QUARTERS, ordered=True, min_rows=4)
 def hp_filter(values: Numbers, smoothing: Annotated[float, Meta(gt=0, le=1e12)] = 1600) -> Cycle:
     """Hodrick-Prescott split into trend and cycle; 1600 suits quarterly data."""
     inner = np.ones(len(values) - 2)
@@ -189,7 +189,7 @@ class Peaks(NamedTuple):
     values: Array
 
 
-@pinned(QUARTERS, also="highs spikes", ordered=True, max_rows=50_000)
+@pinned(QUARTERS, ordered=True, max_rows=50_000)
 def peaks(values: Numbers, prominence: NonNegative = 0, distance: Size = 1) -> Peaks:
     """Local maxima that stand out by at least `prominence` and are `distance` rows apart; rows count from 0."""
     rows = scipy.signal.find_peaks(values, prominence=prominence, distance=distance)[0]
@@ -211,13 +211,7 @@ def _best_split(values: Array, start: int, end: int, shortest: int) -> tuple[flo
     return float(savings.max()), start + int(sizes[savings.argmax()])
 
 
-@pinned(
-    [5, 6, 5, 6, 5, 12, 13, 12, 13, 12],
-    also="level shift structural break regime step",
-    ordered=True,
-    min_rows=4,
-    max_rows=200_000,
-)
+@pinned([5, 6, 5, 6, 5, 12, 13, 12, 13, 12], ordered=True, min_rows=4, max_rows=200_000)
 def change_points(
     values: Numbers, max_changes: Lags = 10, min_size: Size = 2, penalty: Positive | None = None
 ) -> Segments:
@@ -235,7 +229,7 @@ def change_points(
     return Segments(np.array([start for start, _ in parts[1:]]), [average(values[start:end]) for start, end in parts])
 
 
-@exact(OUTCOMES, also="consecutive run in a row", ordered=True)
+@exact(OUTCOMES, ordered=True)
 def longest_streak(flags: Flags) -> int:
     """Most consecutive rows that are true."""
     return int(np.diff(np.flatnonzero(~np.pad(flags, 1))).max()) - 1

@@ -26,13 +26,13 @@ from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.refusals import require_rows
 
 
-@exact(QUARTERS, also="delta previous increase", ordered=True)
+@exact(QUARTERS, ordered=True)
 def diff(values: Numbers, periods: Size = 1) -> Padded:
     """Difference of each value from the one `periods` rows earlier."""
     return nulls_first(values[periods:] - values[:-periods], len(values))
 
 
-@exact(QUARTERS, also="percent percentage growth rate month over month year over year yoy mom", ordered=True)
+@exact(QUARTERS, ordered=True)
 def pct_change(values: Numbers, periods: Size = 1) -> Padded:
     """Change from `periods` rows earlier as a fraction of that value's size; null where that value is zero."""
     earlier = lag(values, periods)
@@ -40,43 +40,43 @@ def pct_change(values: Numbers, periods: Size = 1) -> Padded:
     return np.ma.masked_array((values - base) / np.abs(base), base == 0)
 
 
-@exact(QUARTERS, also="shift previous", ordered=True)
+@exact(QUARTERS, ordered=True)
 def lag(values: Numbers, periods: Size = 1) -> Padded:
     """The value `periods` rows earlier."""
     return nulls_first(values[:-periods], len(values))
 
 
-@exact(QUARTERS, also="cumsum year to date ytd", ordered=True)
+@exact(QUARTERS, ordered=True)
 def cumulative_sum(values: Numbers) -> Array:
     """Running total."""
     return np.cumsum(values)
 
 
-@exact([1.1, 0.9, 1.2], also="cumprod compound", ordered=True)
+@exact([1.1, 0.9, 1.2], ordered=True)
 def cumulative_product(values: Numbers) -> Array:
     """Running product."""
     return np.cumprod(values)
 
 
-@exact(QUARTERS, also="high water mark record", ordered=True)
+@exact(QUARTERS, ordered=True)
 def cumulative_max(values: Numbers) -> Array:
     """The largest value so far."""
     return np.maximum.accumulate(values)
 
 
-@exact(QUARTERS, also="record low", ordered=True)
+@exact(QUARTERS, ordered=True)
 def cumulative_min(values: Numbers) -> Array:
     """The smallest value so far."""
     return np.minimum.accumulate(values)
 
 
-@exact(QUARTERS, also="expanding running average", ordered=True)
+@exact(QUARTERS, ordered=True)
 def cumulative_mean(values: Numbers) -> Array:
     """The mean of the values so far."""
     return np.asarray(np.cumsum(values) / np.arange(1, len(values) + 1))
 
 
-@exact(QUARTERS, also="index 100", ordered=True)
+@exact(QUARTERS, ordered=True)
 def rebase(values: Numbers, base: float = 100) -> Array:
     """The series scaled so that its first value is `base`."""
     return ratio(values, values[0], "the first value") * base
@@ -108,37 +108,37 @@ def _comoments(x: Array, y: Array, window: int) -> Array:
     return np.asarray(_fold(np.add, dx * dy, len(x)) - _fold(np.add, dx, len(x)) * _fold(np.add, dy, len(x)) / window)
 
 
-@exact(QUARTERS, 4, also="moving trailing total ttm", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def rolling_sum(values: Numbers, window: Size) -> Padded:
     """Sum of the last `window` rows; null until the window fills."""
     return nulls_first(_rolling(np.add, values, window), len(values))
 
 
-@exact(QUARTERS, 4, also="moving average sma smooth trailing 7 day", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def rolling_mean(values: Numbers, window: Size) -> Padded:
     """Simple moving average of the last `window` rows; null until the window fills."""
     return nulls_first(_rolling(np.add, values, window) / window, len(values))
 
 
-@exact(QUARTERS, 4, also="moving minimum", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def rolling_min(values: Numbers, window: Size) -> Padded:
     """Smallest of the last `window` rows; null until the window fills."""
     return nulls_first(_rolling(np.minimum, values, window), len(values))
 
 
-@exact(QUARTERS, 4, also="moving maximum", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def rolling_max(values: Numbers, window: Size) -> Padded:
     """Largest of the last `window` rows; null until the window fills."""
     return nulls_first(_rolling(np.maximum, values, window), len(values))
 
 
-@exact(QUARTERS, 4, also="moving volatility", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def rolling_std(values: Numbers, window: Period) -> Padded:
     """Sample standard deviation of the last `window` rows; null until the window fills."""
     return nulls_first(np.sqrt(_comoments(values, values, window).clip(min=0) / (window - 1)), len(values))
 
 
-@exact(VALUES, PAIRED, 4, also="moving", ordered=True)
+@exact(VALUES, PAIRED, 4, ordered=True)
 def rolling_correlation(x: Numbers, y: Numbers, window: Period) -> Padded:
     """Pearson correlation over the last `window` rows; null until the window fills, or where a column is constant."""
     scale = np.sqrt(_comoments(x, x, window).clip(min=0)) * np.sqrt(_comoments(y, y, window).clip(min=0))
@@ -146,7 +146,7 @@ def rolling_correlation(x: Numbers, y: Numbers, window: Period) -> Padded:
     return np.ma.masked_invalid(nulls_first(correlations, len(x)))
 
 
-@pinned(QUARTERS, 4, also="moving percentile", ordered=True)
+@pinned(QUARTERS, 4, ordered=True)
 def rolling_quantile(values: Numbers, window: Period, q: Probability = 0.5) -> Padded:
     """Quantile of the last `window` rows, by default their median; null until the window fills."""
     require_rows(len(values), window, "values to fill the window")
@@ -158,7 +158,7 @@ def rolling_quantile(values: Numbers, window: Period, q: Probability = 0.5) -> P
     return nulls_first(around[window // 2 :][: len(values) - window + 1], len(values))
 
 
-@pinned(QUARTERS, [1, 2, 3], also="wma", ordered=True)
+@pinned(QUARTERS, [1, 2, 3], ordered=True)
 def weighted_moving_average(
     values: Numbers, weights: Annotated[list[NonNegative], Meta(min_length=1, max_length=1000)]
 ) -> Padded:
@@ -167,13 +167,13 @@ def weighted_moving_average(
     return nulls_first(ratio(np.correlate(values, weights), math.fsum(weights), "the total weight"), len(values))
 
 
-@exact(QUARTERS, 0.3, also="recent weight ema smooth", ordered=True)
+@exact(QUARTERS, 0.3, ordered=True)
 def ewma(values: Numbers, alpha: Smoothing) -> Array:
     """Exponentially weighted moving average that starts at the first value; for a span, alpha = 2 / (span + 1)."""
     return np.array(list(accumulate(values.tolist(), lambda level, value: level + alpha * (value - level))))
 
 
-@exact(QUARTERS, 0.3, also="volatility", ordered=True)
+@exact(QUARTERS, 0.3, ordered=True)
 def ewm_std(values: Numbers, alpha: Smoothing) -> Array:
     """Exponentially weighted standard deviation, with no bias correction."""
     surprises = values[1:] - ewma(values, alpha)[:-1]
@@ -186,14 +186,14 @@ class Bands(NamedTuple):
     upper: Padded
 
 
-@exact(QUARTERS, 4, also="envelope trading", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def bollinger_bands(values: Numbers, window: Period = 20, width: Positive = 2) -> Bands:
     """Rolling mean, and bands `width` population standard deviations to either side."""
     middle, reach = rolling_mean(values, window), rolling_std(values, window) * (width * math.sqrt(1 - 1 / window))
     return Bands(middle - reach, middle, middle + reach)
 
 
-@exact(QUARTERS, 4, also="momentum overbought trading", ordered=True)
+@exact(QUARTERS, 4, ordered=True)
 def rsi(values: Numbers, window: Period = 14) -> Padded:
     """Wilder's relative strength index, from 0 to 100; null until the window fills, or while nothing has moved."""
     require_rows(len(values), window + 1, "values to fill the window")
@@ -210,7 +210,7 @@ class Macd(NamedTuple):
     signal: Array
 
 
-@exact(QUARTERS, also="momentum trading", ordered=True)
+@exact(QUARTERS, ordered=True)
 def macd(values: Numbers, fast: Steps = 12, slow: Steps = 26, signal: Steps = 9) -> Macd:
     """Fast minus slow exponential average, and its own signal line; the parameters are spans."""
     line = ewma(values, 2 / (fast + 1)) - ewma(values, 2 / (slow + 1))

@@ -17,31 +17,31 @@ from sqai_defs.engine.capabilities.refusals import require, require_defined, req
 HOLES = [1, None, None, 7, 8, None]
 
 
-@exact(VALUES, also="z score normalize scale", per_row=True, min_rows=2)
+@exact(VALUES, per_row=True, min_rows=2)
 def standardize(values: Numbers, ddof: Ddof = 1) -> Array:
     """Distance of each value from the mean, in sample standard deviations."""
     return centered(varying(values)) / stats.std(values, ddof)
 
 
-@exact(VALUES, also="normalize rescale between range", per_row=True)
+@exact(VALUES, per_row=True)
 def min_max_scale(values: Numbers, low: float = 0, high: float = 1) -> Array:
     """Maps the smallest value to `low` and the largest to `high`; by default, to 0 and 1."""
     return np.asarray(low + (values - values.min()) / np.ptp(varying(values)) * (high - low))
 
 
-@exact(SPIKED, also="normalize", per_row=True)
+@exact(SPIKED, per_row=True)
 def robust_scale(values: Numbers) -> Array:
     """Distance of each value from the median, in interquartile ranges."""
     return ratio(values - stats.median(values), stats.iqr(values), "the interquartile range")
 
 
-@exact(VALUES, also="percent proportion contribution", per_row=True)
+@exact(VALUES, per_row=True)
 def share_of_total(values: Numbers) -> Array:
     """Each value as a fraction of the sum."""
     return ratio(values, total(values), "the total")
 
 
-@exact(SPIKED, 12, 20, also="cap floor clamp", per_row=True)
+@exact(SPIKED, 12, 20, per_row=True)
 def clip(values: Numbers, low: float | None = None, high: float | None = None) -> Array:
     """Limits values to `low` and `high`."""
     require((low, high) != (None, None), "Give `low`, `high` or both.")
@@ -49,27 +49,27 @@ def clip(values: Numbers, low: float | None = None, high: float | None = None) -
     return np.clip(values, low, high)
 
 
-@exact(SPIKED, 0.125, also="cap outliers", per_row=True)
+@exact(SPIKED, 0.125, per_row=True)
 def winsorize(values: Numbers, proportion: Tail = 0.05) -> Array:
     """Replaces the floor(proportion * n) most extreme values at each end with the nearest one that remains."""
     ordered, cut = np.sort(values), stats.trimmed_count(values, proportion)
     return np.clip(values, ordered[cut], ordered[-1 - cut])
 
 
-@exact(VALUES, [13, 18], also="group into ranges brackets bucket band cut discretize", per_row=True)
+@exact(VALUES, [13, 18], per_row=True)
 def bin_(values: Numbers, edges: Annotated[list[float], Meta(min_length=1, max_length=10_000)]) -> Integers:
     """Each value's bin: 0 below the first edge, 1 from that edge up to but excluding the second, and so on."""
     require((np.diff(edges) > 0).all(), "`edges` must increase.")
     return np.searchsorted(edges, values, "right")
 
 
-@exact(VALUES, 4, also="ntile qcut decile quartile equal size buckets", per_row=True)
+@exact(VALUES, 4, per_row=True)
 def quantile_bin(values: Numbers, bins: Annotated[int, Meta(ge=2, le=1000)] = 4) -> Integers:
     """Each value's quantile group, from 1; a value on a boundary goes to the lower group."""
     return 1 + np.searchsorted(stats.quantiles(values, [k / bins for k in range(1, bins)]), values)
 
 
-@pinned(VALUES, also="logarithm ln", per_row=True)
+@pinned(VALUES, per_row=True)
 def log(values: Numbers, offset: float = 0) -> Array:
     """Natural logarithm of each value plus an offset; an offset of 1 admits zeros."""
     require_defined(values.min() + offset > 0, "Only positive values have a logarithm. Add an `offset`.")
@@ -81,7 +81,7 @@ class Powered(NamedTuple):
     power: float
 
 
-@pinned(SPIKED, also="skewed make normal", per_row=("values",), min_rows=2, max_rows=200_000)
+@pinned(SPIKED, per_row=("values",), min_rows=2, max_rows=200_000)
 def box_cox(values: Positives, power: float | None = None) -> Powered:
     """Power transform of positive values; a null power (lambda) is fitted by maximum likelihood."""
     if power is None:
@@ -89,7 +89,7 @@ def box_cox(values: Positives, power: float | None = None) -> Powered:
     return Powered(scipy.special.boxcox(values, power), power)
 
 
-@pinned(RETURNS, also="skewed make normal", per_row=("values",), min_rows=2, max_rows=200_000)
+@pinned(RETURNS, per_row=("values",), min_rows=2, max_rows=200_000)
 def yeo_johnson(values: Numbers, power: float | None = None) -> Powered:
     """Power transform that admits zero and negative values; a null power is fitted by maximum likelihood."""
     if power is None:
@@ -105,13 +105,13 @@ def softmax(values: Numbers) -> Array:
     return np.asarray(weights / total(weights))
 
 
-@exact(HOLES, also="ffill locf missing carry", ordered=True)
+@exact(HOLES, ordered=True)
 def fill_forward(values: NumbersWithNulls) -> Padded:
     """Replaces each null with the last value before it; leading nulls stay null."""
     return np.ma.masked_invalid(values[np.maximum.accumulate(np.arange(len(values)) * ~np.isnan(values))])
 
 
-@exact(HOLES, also="replace blanks nulls fill missing", per_row=True)
+@exact(HOLES, per_row=True)
 def impute(values: NumbersWithNulls, method: Literal["mean", "median", "zero"] = "median") -> Array:
     """Replaces nulls with the median or mean of the other values, or with zero."""
     if method == "zero":
@@ -121,7 +121,7 @@ def impute(values: NumbersWithNulls, method: Literal["mean", "median", "zero"] =
     return np.nan_to_num(values, nan=average(known) if method == "mean" else stats.median(known))
 
 
-@pinned(HOLES, also="fill missing gaps", ordered=True)
+@pinned(HOLES, ordered=True)
 def interpolate(values: NumbersWithNulls) -> Padded:
     """Replaces nulls by straight lines between their neighbours; those at either end stay null."""
     known = np.flatnonzero(~np.isnan(values))
