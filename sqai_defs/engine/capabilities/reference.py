@@ -13,7 +13,7 @@ _INTRODUCTION = """\
 # Capabilities
 
 A computation can call these {count} functions. This page and `contracts/capabilities.json` are generated from the typed
-functions in `sqai_defs/engine/capabilities/catalogue/`. After any edit under `sqai_defs/engine/capabilities/`, the
+functions in `sqai_defs/engine/capabilities/catalogue/`. After any edit to the code in that package, the
 engine answers `contract_mismatch` until you regenerate both:
 
 ```sh
@@ -56,6 +56,13 @@ No result holds NaN or infinity. An example lists the `args`.
 | `undefined_result` | These values have no answer, such as the correlation of a constant, or it overflows. |
 | `limit_exceeded` | The input is past a bound. |
 | `seed_required` | A simulation has no `seed`. |
+
+## Finding one
+
+`search_capabilities`, and `listSources` with `capabilitySearch`, take a name, a textbook term or a question in English.
+The search matches words, not meanings: it ranks names, summaries and the phrases in
+`sqai_defs/engine/capabilities/vocabulary.txt`. The right function is in the first three for 41 of 50 held-out,
+model-labelled questions (`pytest tests/engine/capabilities/test_search.py`). If a question misses, name the method.
 
 ## The contract's hash
 

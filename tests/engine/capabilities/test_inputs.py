@@ -114,10 +114,23 @@ def test_nulls_are_dropped_kept_or_refused_by_the_engine(engine, capability):
 def test_large_input_is_survived_and_one_row_past_the_limit_is_refused(capability):
     most = capability.entry["rows"]["max"]
     fields, literals = grown(capability, min(most, 3000))
-    outcome(capability, fields, literals)
+    assert outcome(capability, *shaped(capability, fields, literals)) == "ok"
     with pytest.raises(SqaiError) as refused:
         run(capability, mapped(fields, lambda column: repeated(column, most + 1)), literals)
     assert refused.value.code == "limit_exceeded"
+
+
+def shaped(capability, fields, literals):
+    """Random rows won't do for a square matrix, an increasing axis, or cash flows with one rate."""
+    first = capability.parameters[0].name
+    if capability.function in ("solve", "inverse", "determinant", "eigen", "cholesky", "markov_steady_state"):
+        square = np.eye(200) / 2 + 1 / 400
+        return fields | {first: {f"x{place}": pa.array(column) for place, column in enumerate(square)}}, literals
+    if capability.name == "numeric.derivative":
+        return fields | {"x": {"x": fields["x"]["x"].sort()}}, literals
+    if capability.name == "numeric.linear_program":
+        return fields, literals | {"constraints": np.eye(200).tolist(), "limits": [1] * 200}
+    return fields, literals | {"guess": 0.1} if capability.name == "finance.irr" else literals
 
 
 def repeated(column, rows):

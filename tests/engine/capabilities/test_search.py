@@ -1,4 +1,7 @@
-"""Search by name and by plain-language question. The questions and their answers are model-labelled."""
+"""Search by name and by plain-language question. The questions and their answers are model-labelled.
+
+The vocabulary was tuned on the first two sets. Never tune it on the held-out set: write a new one first.
+"""
 
 import fnmatch
 from pathlib import Path
@@ -13,7 +16,9 @@ def found(text, limit=3, allows=lambda name: True):
     return [capability.name for capability in CONTRACT.search(text, allows=allows, limit=limit)]
 
 
-@pytest.mark.parametrize(("questions", "least"), [("questions_first.tsv", 45), ("questions_second.tsv", 45)])
+@pytest.mark.parametrize(
+    ("questions", "least"), [("questions_first.tsv", 45), ("questions_second.tsv", 45), ("questions_held_out.tsv", 41)]
+)
 def test_the_right_function_is_in_the_first_three(questions, least):
     engine = new_engine()
     labelled = dict(line.split("\t") for line in Path(__file__).with_name(questions).read_text("utf-8").splitlines())
