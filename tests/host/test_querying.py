@@ -10,7 +10,7 @@ from sqai_defs.protocol.errors import UsageError
 from sqai_defs.storage.keys import signer_of
 from tests.support.engine import ok, refused, where
 from tests.support.italy import control_totals, declare_italy
-from tests.support.projects import declare, file_slot, write, write_rows
+from tests.support.projects import declare, file_slot, only, write, write_rows
 
 TOTAL = {"source_name": "orders", "metric": "amount", "aggregation": "sum"}
 
@@ -124,3 +124,14 @@ assert sqai_defs.create_sqai(".").ask({TOTAL}).rows == [["6.50"]]
 assert not {{"numpy", "pyarrow", "pandas", "scipy"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=project.directory, check=True)
+
+
+def test_an_integrations_declared_result_is_the_answer_that_ask_gives(tmp_path):
+    write_rows(tmp_path, "east", (1, "2.50"), (2, "4.00"))
+    total = {"kind": "query", "metric": "amount", "aggregation": "sum"}
+    project = declare(tmp_path, {"east": file_slot("east")}, integration={"results": {"total": total}})
+    project.capture("orders")
+    stored = only(project.integrate("orders")).results["total"]
+    sq = create_sqai(project)
+    assert stored["rows"] == [["6.50"]]
+    assert stored["computation_hash"] == ok(sq.ask(total)).computation_hash
