@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sqai_defs.host.project import Project as Project
     from sqai_defs.host.querying import create_sqai as create_sqai
     from sqai_defs.host.reports import Failed as Failed
+    from sqai_defs.host.verification.bundle import verify_bundle as verify_bundle
     from sqai_defs.orchestration.component import ReadCollectionComponent as ReadCollectionComponent
     from sqai_defs.orchestration.factory import build_definitions as build_definitions
     from sqai_defs.orchestration.partitions import partitions_definition as partitions_definition
@@ -31,6 +32,7 @@ _HOMES = {
     "build_definitions": "orchestration.factory",
     "create_sqai": "host.querying",
     "partitions_definition": "orchestration.partitions",
+    "verify_bundle": "host.verification.bundle",
 }
 
 __all__ = list(_HOMES)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqai_defs.host.base import Host
 from sqai_defs.host.clock import epoch_ms, stamp
+from sqai_defs.host.meter import cancellation
 from sqai_defs.host.planning import AdmittedSlot
 from sqai_defs.host.records import Attempt
 from sqai_defs.host.stored import StoredExecution
@@ -66,7 +67,7 @@ class _Request:
     settles: tuple[Attempt, Record] | None = None
     done: bool = False
     result: Any = None
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 class Accounts:
@@ -128,10 +129,11 @@ class Accounts:
                 try:
                     self._host.ledger.write(self._subject, lambda tables: self._run(tables, batch))
                     self._in_doubt = False
-                except Exception as error:
-                    self._failure = error
+                except BaseException as error:
+                    # An interrupt too, or the batch's other threads would take what wasn't committed for done.
+                    self._failure = error if isinstance(error, Exception) else cancellation()
                     for each in batch:
-                        each.error = error
+                        each.error = error if each is request else self._failure
                 for each in batch:
                     each.done = True
         if request.error:

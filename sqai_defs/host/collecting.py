@@ -11,7 +11,7 @@ from sqai_defs.host.published import publication_at
 from sqai_defs.host.records import Removal
 from sqai_defs.host.reports import Reported
 from sqai_defs.host.sealing import sealed_execution
-from sqai_defs.host.stored import StoredExecution, signed
+from sqai_defs.host.stored import StoredExecution
 from sqai_defs.protocol.errors import UsageError
 from sqai_defs.protocol.quantities import milliseconds
 from sqai_defs.storage.ledger import Tables
@@ -26,12 +26,6 @@ class Collected(Reported):
     files: int
     bytes: int
     removed: list[str] = Field(default_factory=list)
-
-
-def removed_files(host: Host, tables: Tables) -> set[str]:
-    """The files that a retention has removed."""
-    removals = [signed(host, Removal, record) for record in tables.records(tables.removals()).values()]
-    return {file for removal in removals for file in removal.files}
 
 
 def collect(host: Host, retention: str | None, *, dry_run: bool) -> Collected:

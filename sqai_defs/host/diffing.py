@@ -11,6 +11,7 @@ from sqai_defs.host.base import Host
 from sqai_defs.host.duck import connect
 from sqai_defs.host.records import Captured
 from sqai_defs.host.reports import Reported
+from sqai_defs.host.retention import located
 from sqai_defs.host.sealing import find_seal, sealed_execution
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.values import ValueContract, schema_from_wire, widens
@@ -123,7 +124,7 @@ def _shared_fields(old: _Side, new: _Side) -> list[str]:
 def _rows_sql(host: Host, side: _Side, other: _Side, slot: str) -> str:
     """One side's rows, in the fields that both have, named by position. A retyped field is compared as text."""
     owner = side if slot in side.results else other
-    (path,) = host.store.locate([owner.results[slot].file])
+    (path,) = located(host, [owner.results[slot].file])
     columns = ["true AS present"]
     for index, name in enumerate(_shared_fields(side, other)):
         mine, theirs = side.schema[name].or_null(), other.schema[name].or_null()

@@ -59,8 +59,9 @@ class SlotDispatcher:
     def run(self, tries: int, wait_until_ms: int | None) -> None:
         """Read the slot until it has an outcome. Raises if it ends without a new one."""
         clock, slot = self._host.clock, self._slot
-        refusal = barred(slot, clock.now(), wait_until_ms)
-        pause = 0 if refusal or not wait_until_ms else (wait_until_ms - epoch_ms(clock.now())) / 1000
+        now = clock.now()  # read once, or a clock that is set back in between would make a pause of years
+        refusal = barred(slot, now, wait_until_ms)
+        pause = 0 if refusal or not wait_until_ms else (wait_until_ms - epoch_ms(now)) / 1000
         for tried in range(1, tries + 1):
             if pause > 0:
                 clock.sleep(pause, self._cancelled)

@@ -12,16 +12,16 @@ from sqai_defs.host.published import as_partition, incompatibility, publication_
 from sqai_defs.host.records import Publication, Results, decode
 from sqai_defs.host.reports import PartitionReport
 from sqai_defs.host.results import ResultProgram
+from sqai_defs.host.retention import located
 from sqai_defs.host.sealing import find_seal, sealed_execution
 from sqai_defs.host.status import reports, standings, with_declared_slots
-from sqai_defs.host.stored import StoredExecution
+from sqai_defs.host.stored import ReplayedExecution, StoredExecution
 from sqai_defs.protocol.cid import Json, cid
 from sqai_defs.protocol.dataset import Part, SlotCoverage
 from sqai_defs.protocol.errors import ProtocolError, SqaiError
 from sqai_defs.protocol.shapes import unsealed
 from sqai_defs.protocol.union import COVERAGE_SCHEMA, make_binding, make_start_request
 from sqai_defs.protocol.values import STRING, Schema, schema_from_wire
-from sqai_defs.storage.errors import Damaged
 from sqai_defs.storage.ledger import PublicationRow, Record, SealRow, Tables
 
 _MOST_NAMED = 10
@@ -45,17 +45,16 @@ def integrate(
         with host.ledger.reading() as tables:
             seal, stored, execution_evidence = sealed_execution(host, tables, row)
             replaced_cid, replaced = _published(host, tables, collection.name, key)
-            _authenticate_attempts(host, tables, stored)
-        results = stored.results()
-        host.store.locate(result.file for result in results.values())
+            _authenticate_attempts(tables, stored)
+        parts = parts_of(stored)
+        located(host, [part.file for part in parts], in_store=True)
         schema = schema_from_wire(stored.union["schema"])
         if reason := incompatibility(collection, key, schema, stored.start.window):
             raise SqaiError("declaration_changed", f"The capture of {key} doesn't fit: {reason}. Capture it again.")
         if replaced and not accept_loss:
             _refuse_loss(key, replaced.coverage, seal.coverage)
 
-        manifests = {name: result.manifest() for name, result in results.items()}
-        binding = make_binding(execution_evidence["evidence"], stored.union, manifests)
+        binding = stored_binding(stored, execution_evidence)
         publication = Publication(
             collection=collection.name,
             partition=key,
@@ -69,7 +68,7 @@ def integrate(
             union_contract_cid=stored.start.union_contract_cid,
             window=stored.start.window,
             coverage=seal.coverage,
-            parts=[Part(name, result.payload, result.file, result.rows) for name, result in results.items()],
+            parts=parts,
             policy_cid=cid(policy.model_dump(mode="json")),
             run_id=run_id or uuid.uuid4().hex,
             integrated_at=stamp(host.clock.now()),
@@ -100,6 +99,15 @@ def integrate(
     return report
 
 
+def parts_of(stored: ReplayedExecution) -> list[Part]:
+    return [Part(name, result.payload, result.file, result.rows) for name, result in stored.results().items()]
+
+
+def stored_binding(stored: ReplayedExecution, execution_evidence: Json) -> Json:
+    manifests = {name: result.manifest() for name, result in stored.results().items()}
+    return make_binding(execution_evidence["evidence"], stored.union, manifests)
+
+
 def _chosen_seal(host: Host, name: str, key: str, evidence: str | None) -> SealRow:
     if evidence is not None:
         with host.ledger.reading() as tables:
@@ -123,12 +131,10 @@ def _published(host: Host, tables: Tables, name: str, key: str) -> tuple[str | N
     return None, None
 
 
-def _authenticate_attempts(host: Host, tables: Tables, stored: StoredExecution) -> None:
+def _authenticate_attempts(tables: Tables, stored: StoredExecution) -> None:
     cids = [outcome["attempts"][-1]["attempt_evidence_cid"] for outcome in stored.state.outcomes.values()]
     for record in tables.records(cids).values():
-        host.authenticate(f"The attempt {record.cid}", record.cid, record.signature)
-        if not stored.is_its_own(stored.attempts[record.cid]):
-            raise Damaged(f"The attempt {record.cid}", "is of another execution, Program or schema")
+        stored.authenticate_attempt(record)
 
 
 def _refuse_loss(key: str, published: Sequence[SlotCoverage], candidate: Sequence[SlotCoverage]) -> None:

@@ -16,11 +16,14 @@ if TYPE_CHECKING:
     from sqai_defs.host.checking import CheckReport
     from sqai_defs.host.collecting import Collected
     from sqai_defs.host.diffing import Diff
+    from sqai_defs.host.exporting import Exported
     from sqai_defs.host.history import History
     from sqai_defs.host.launching import LaunchOptions
     from sqai_defs.host.moving import Moved
     from sqai_defs.host.observations import Observations
     from sqai_defs.host.published import PublishedCollections
+    from sqai_defs.host.rotation import Keys
+    from sqai_defs.host.verification.report import Verification
     from sqai_defs.readers.peeking import Peek
 
 Selection = str | Sequence[str] | None
@@ -168,6 +171,54 @@ class Project(Host):
         except SqaiError as error:
             moved.notes.append(error.message)
         return moved
+
+    def verify(
+        self,
+        collection: str | None = None,
+        partition: Selection = None,
+        *,
+        heads: Sequence[str] = (),
+        keys: Sequence[str] = (),
+        bundle: str | Path | None = None,
+    ) -> "Verification":
+        """Give the three verdicts on the stored evidence, or on `bundle`. A failed one doesn't raise: look at `ok`.
+
+        `heads` are CIDs kept elsewhere, which the evidence must include. Given `keys`, only those are trusted.
+        """
+        from sqai_defs.host.verification.bundle import verify_bundle
+        from sqai_defs.host.verification.project import verify_project
+
+        if (partition is not None and collection is None) or (bundle is not None and collection is not None):
+            raise UsageError("invalid_call", "A partition needs its collection, and a bundle is verified whole.")
+        if bundle is not None:
+            return verify_bundle(bundle, keys, heads=heads, project=self)
+        if collection is not None:
+            self.declaration_file(collection)
+        selected = self.select(self.collection(collection), partition) if collection and partition else None
+        return verify_project(self, collection, selected, heads, keys)
+
+    def export(
+        self, collection: str, partition: Selection = None, *, out: str | Path, evidence: str | None = None
+    ) -> "Exported":
+        """Write the current execution, or `evidence`, as ActQL envelopes in a bundle that a stranger can verify."""
+        from sqai_defs.host.exporting import export
+
+        declared = self.collection(collection)
+        if evidence and partition is None:
+            partition = self._partition_of(declared, evidence)
+        return export(self, collection, self.select(declared, partition), Path(out).expanduser(), evidence)
+
+    def keys(self) -> "Keys":
+        """The host's public key, and the others that it trusts."""
+        from sqai_defs.host.rotation import keys
+
+        return keys(self)
+
+    def rotate_key(self) -> "Keys":
+        """Sign with a new key from now on. What the old one signed stays trusted."""
+        from sqai_defs.host.rotation import rotate
+
+        return rotate(self)
 
     def observations(self, collection: str, partition: Selection = None) -> "Observations":
         """The published rows, with their coverage. By default, of every expected partition."""

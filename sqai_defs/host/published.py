@@ -7,8 +7,9 @@ from sqai_defs.host.base import Host
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.planning import window_stamps
 from sqai_defs.host.records import Publication
+from sqai_defs.host.retention import located
 from sqai_defs.host.status import with_declared_slots
-from sqai_defs.host.stored import signed
+from sqai_defs.host.stored import Authenticator, signed
 from sqai_defs.protocol.dataset import Dataset, DatasetPartition, Part, Shape, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.values import Schema, schema_from_wire, widens
@@ -16,7 +17,7 @@ from sqai_defs.storage.errors import Damaged
 from sqai_defs.storage.ledger import PublicationRow, Record, Tables
 
 
-def publication_at(host: Host, row: PublicationRow, record: Record) -> Publication:
+def publication_at(host: Authenticator, row: PublicationRow, record: Record) -> Publication:
     found = signed(host, Publication, record)
     if (found.collection, found.sequence, found.partition, found.evidence_cid, found.binding_cid) != row[:-1]:
         raise Damaged(
@@ -126,7 +127,7 @@ class PublishedCollections:
         return self._newest[name][1]
 
     def locate(self, parts: Sequence[Part]) -> list[str]:
-        return self._host.store.locate(part.file for part in parts)
+        return located(self._host, [part.file for part in parts])
 
     def _dataset(self, collection: Collection, sequence: int, due: int) -> Dataset:
         expected = collection.keys_with_slots(due)

@@ -1,16 +1,16 @@
 """Our own envelopes, as the ledger keeps them. Each carries its format in `version`."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from sqai_defs.protocol.cid import Json, cid
+from sqai_defs.protocol.cid import MAX_SAFE_INTEGER, Json, cid
 from sqai_defs.protocol.dataset import Part, SlotCoverage
 from sqai_defs.protocol.execution import Effect, Settlement
 from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.protocol.union import make_result
 from sqai_defs.protocol.usage import Usage
-from sqai_defs.storage.errors import Damaged, newer_format
+from sqai_defs.storage.errors import Damaged, is_newer, newer_format
 from sqai_defs.storage.keys import HostKey
 from sqai_defs.storage.ledger import Record
 
@@ -19,6 +19,10 @@ _E = TypeVar("_E", bound="Envelope")
 RESULT_NAME = "rows"
 
 _LONGEST_MESSAGE = 2000
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
+# It names a file, and a bundle's records come from a stranger.
+_FileHash = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
 
 
 class Envelope(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="version"):
@@ -33,12 +37,11 @@ class Envelope(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_fiel
 def decode(kind: type[_E], record: Record) -> _E:
     try:
         return msgspec.json.decode(record.text, type=kind)
-    except msgspec.DecodeError as error:
-        family = str(kind.__struct_config__.tag).partition("/")[0] + "/"
-        version = str(record.body().get("version"))
-        if version.startswith(family) and version != kind.__struct_config__.tag:
+    except (msgspec.DecodeError, RecursionError) as error:
+        ours, version = str(kind.__struct_config__.tag), record.body().get("version")
+        if is_newer(version, ours):
             raise newer_format(f"The record {record.cid}", version) from None
-        raise Damaged(f"The record {record.cid}", f"is not a {family.rstrip('/')} ({error})") from None
+        raise Damaged(f"The record {record.cid}", f"is not a {ours} ({error})") from None
 
 
 class Program(Envelope, frozen=True, tag="sqai-program/1"):
@@ -82,8 +85,8 @@ class Start(Envelope, frozen=True, tag="sqai-execution-start/1"):
 class Captured(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     result_schema_cid: str
     payload: str
-    file: str
-    rows: int
+    file: _FileHash
+    rows: _Count
     partial: list[str]
     """Why the rows are partial. Empty when they are complete."""
 
@@ -119,12 +122,16 @@ class Attempt(Envelope, frozen=True, tag="sqai-attempt/1"):
     program_definition_cid: str
     invocation_cid: str
     started_at: str
-    usage: dict[str, int]
+    usage: dict[str, _Count]
     effect: Effect
     result: Captured | None
     failure: Failure | None
-    effect_free: str
+    effect_free: Literal["checked", "attested"]
     """`checked`, or `attested` for a Python callable, which only the policy vouches for."""
+
+    def __post_init__(self) -> None:
+        if self.usage.keys() != set(Usage._fields) or (self.result is None) == (self.failure is None):
+            raise ValueError("an attempt has usage in five dimensions, and either a result or a failure")
 
     def settlement(self, attempt_cid: str) -> Settlement:
         verdict: Json | None = None
@@ -186,7 +193,15 @@ class Publication(Envelope, frozen=True, tag="sqai-publication/1"):
 
 
 class Results(Envelope, frozen=True, tag="sqai-integration-results/1"):
-    answers: dict[str, Any]
+    answers: dict[str, dict[str, Any]]
+
+
+class BindingLink(Envelope, frozen=True, tag="sqai-binding-link/1"):
+    """Signed. The binding that we store and ActQL's, with its rows inline, are of the same evidence."""
+
+    evidence_cid: str
+    binding_cid: str
+    inline_binding_cid: str
 
 
 class Removal(Envelope, frozen=True, tag="sqai-removal/1"):

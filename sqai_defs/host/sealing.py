@@ -6,7 +6,7 @@ from sqai_defs.host.base import Host
 from sqai_defs.host.clock import stamp
 from sqai_defs.host.records import Seal
 from sqai_defs.host.reports import Problem
-from sqai_defs.host.stored import StoredExecution, seal_at
+from sqai_defs.host.stored import ReplayedExecution, StoredExecution, seal_at
 from sqai_defs.protocol.cid import Json
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.evidence import make_execution_evidence
@@ -25,7 +25,15 @@ def seal_if_complete(host: Host, tables: Tables, stored: StoredExecution) -> Non
     if any(seal[2:4] == (row.generation, state.revision) for seal in tables.seals(row.collection, [row.partition_key])):
         return
     evidence = make_execution_evidence(state.envelope(), stored.definition)
-    seal = Seal(
+    seal = seal_of(stored, evidence, stamp(host.clock.now()))
+    record = seal.record(host.key)
+    tables.put_records([record])
+    tables.add_seal(SealRow(*row[:3], state.revision, seal.evidence_cid, record.cid))
+
+
+def seal_of(stored: ReplayedExecution, evidence: Json, sealed_at: str) -> Seal:
+    row, state = stored.row, stored.state
+    return Seal(
         collection=row.collection,
         partition=row.partition_key,
         generation=row.generation,
@@ -38,11 +46,8 @@ def seal_if_complete(host: Host, tables: Tables, stored: StoredExecution) -> Non
         budget=state.budget.wire(),
         coverage=stored.coverage(),
         details=stored.details(),
-        sealed_at=stamp(host.clock.now()),
+        sealed_at=sealed_at,
     )
-    record = seal.record(host.key)
-    tables.put_records([record])
-    tables.add_seal(SealRow(*row[:3], state.revision, seal.evidence_cid, record.cid))
 
 
 def find_seal(tables: Tables, collection: str, evidence_cid: str, keys: Sequence[str] | None = None) -> SealRow:

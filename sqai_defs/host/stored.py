@@ -1,16 +1,18 @@
 """One execution as the ledger holds it: loaded, authenticated, replayed, and extended by signed revisions."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar
 
 from sqai_defs.host.base import Host
 from sqai_defs.host.records import Attempt, Captured, Envelope, Failure, Scope, Seal, Start, decode
 from sqai_defs.protocol.cid import Json
 from sqai_defs.protocol.dataset import SlotCoverage
+from sqai_defs.protocol.definition import admit_definition, admit_execution
 from sqai_defs.protocol.errors import ProtocolError
 from sqai_defs.protocol.evidence import coverage_row
 from sqai_defs.protocol.execution import Effect, ExecutionState
 from sqai_defs.protocol.failures import FailureClass, SlotFailure
+from sqai_defs.protocol.union import admit_union
 from sqai_defs.protocol.usage import Usage
 from sqai_defs.readers.classification import classification_cid
 from sqai_defs.storage.errors import Damaged
@@ -22,27 +24,39 @@ COLLECTION_BUDGET = "host.collection_budget"
 _E = TypeVar("_E", bound=Envelope)
 
 
-def signed(host: Host, kind: type[_E], record: Record) -> _E:
+class Authenticator(Protocol):
+    def authenticate(self, subject: str, cid: str, signature: str | None) -> None: ...
+
+
+class Records(Protocol):
+    def record(self, cid: str) -> Record: ...
+
+    def records(self, cids: Iterable[str]) -> dict[str, Record]: ...
+
+
+def signed(host: Authenticator, kind: type[_E], record: Record) -> _E:
     host.authenticate(f"The record {record.cid}", record.cid, record.signature)
     return decode(kind, record)
 
 
-def seal_at(host: Host, row: SealRow, record: Record) -> Seal:
+def seal_at(host: Authenticator, row: SealRow, record: Record) -> Seal:
     seal = signed(host, Seal, record)
     if (seal.collection, seal.partition, seal.generation, seal.revision, seal.evidence_cid) != row[:-1]:
         raise Damaged(f"The seal {row.seal_cid}", f"is filed under {row.collection} {row.partition_key} by mistake")
     return seal
 
 
-def _with_own_cid(tables: Tables, cid: str, member: str) -> Json:
+def _with_own_cid(tables: Records, cid: str, member: str) -> Json:
     """A sealed envelope is stored without its own CID, which is then the CID of the stored bytes."""
     return tables.record(cid).body() | {member: cid}
 
 
-class StoredExecution:
-    def __init__(self, host: Host, tables: Tables, row: ExecutionRow, *, upto: int | None = None) -> None:
-        """Load the newest state, or the one at revision `upto`."""
-        self._host = host
+class ReplayedExecution:
+    """Starts at revision 0, and moves on by the revisions that it is given."""
+
+    def __init__(self, host: Authenticator, tables: Records, row: ExecutionRow, *, admitting: bool = False) -> None:
+        """`admitting` is for an execution whose issuer may not be trusted, so that its envelopes may be anything."""
+        self._authenticator = host
         self.row = row
         self.cid = row.execution_cid
         self.start = start = signed(host, Start, tables.record(row.start_cid))
@@ -51,86 +65,49 @@ class StoredExecution:
                 f"The execution {self.cid}", f"is filed under {row.collection} {row.partition_key} by mistake"
             )
         self.execution = _with_own_cid(tables, self.cid, "collection_execution_cid")
-        self.definition = _with_own_cid(
-            tables, self.execution["collection_definition_cid"], "collection_definition_cid"
-        )
-        self.scope = decode(Scope, tables.record(self.execution["scope_cid"]))
+        definition_cid = str(self.execution.get("collection_definition_cid"))
+        self.definition = _with_own_cid(tables, definition_cid, "collection_definition_cid")
         self.union = tables.record(start.union_contract_cid).body()
+        if admitting:
+            admit_execution(self.execution, admit_definition(self.definition))
+            admit_union(self.union)
+        self.scope = decode(Scope, tables.record(self.execution["scope_cid"]))
         self.state = ExecutionState(self.execution, self.definition)
         self.state_cid = self.state.state_cid()
         self.attempts: dict[str, Attempt] = {}
         self.positions: dict[str, int] = {}
         """Each attempt's place in the ledger, from 0."""
-        self.catch_up(tables, upto=upto)
 
-    def catch_up(self, tables: Tables, *, upto: int | None = None) -> None:
-        """Apply the revisions that others have added.
+    @property
+    def subject(self) -> str:
+        return f"Revision {self.state.revision} of execution {self.cid}"
 
-        The last state binds the whole attempt ledger, so checking its CID and signature authenticates all of them.
-        """
-        rows = [row for row in tables.revisions(self.cid, self.state.revision) if upto is None or row.revision <= upto]
-        if not rows or (rows[0].revision, rows[0].state_cid) != (self.state.revision, self.state_cid):
-            raise Damaged(f"Revision {self.state.revision} of execution {self.cid}", "is missing or altered")
-        if len(rows) == 1:
-            return
-        records = tables.records(cid for row in rows[1:] for cid in row.settled.split())
-        for row in rows[1:]:
-            self.apply(row, records)
-        subject = f"Revision {self.state.revision} of execution {self.cid}"
+    def authenticate(self, signature: str) -> None:
+        """The state is the one that its revision names and its issuer signed."""
         if self.state.state_cid() != self.state_cid:
-            raise Damaged(subject, "doesn't match its state CID")
-        self._host.authenticate(subject, self.state_cid, rows[-1].signature)
+            raise Damaged(self.subject, "doesn't match its state CID")
+        self._authenticator.authenticate(self.subject, self.state_cid, signature)
+
+    def authenticate_attempt(self, record: Record) -> None:
+        self._authenticator.authenticate(f"The attempt {record.cid}", record.cid, record.signature)
+        if not self.is_its_own(self.attempts[record.cid]):
+            raise Damaged(f"The attempt {record.cid}", "is of another execution, Program or schema")
 
     def apply(self, row: RevisionRow, records: dict[str, Record]) -> None:
         """Replay one stored revision, taking its state CID on trust."""
         subject = f"Revision {self.state.revision + 1} of execution {self.cid}"
         if row.revision != self.state.revision + 1:
             raise Damaged(subject, "is missing")
+        if (row.reserved is None) != bool(settled := row.settled.split()) or len(set(settled)) != len(settled):
+            raise Damaged(subject, "is neither one reservation nor a settlement of distinct attempts")
         try:
             if row.reserved is not None:
                 self.state.reserve(row.reserved, previous=self.state_cid)
             else:
-                self._settle({cid: decode(Attempt, records[cid]) for cid in row.settled.split()})
+                self._settle({cid: decode(Attempt, records[cid]) for cid in settled})
         except ProtocolError as error:
             raise Damaged(subject, f"breaks the protocol ({error.message})") from None
         self.state_cid = row.state_cid
-
-    def reserve(self, tables: Tables, slot: str) -> None:
-        self.state.reserve(slot, previous=self.state_cid)
-        self._add_revision(tables, reserved=slot)
-
-    def settle(self, tables: Tables, attempts: Sequence[tuple[Attempt, Record]]) -> None:
-        """Ledger the attempts as one revision, and release their grants."""
-        self._settle({record.cid: attempt for attempt, record in attempts})
-        tables.put_records(record for _, record in attempts)
-        self._add_revision(tables, settled=" ".join(record.cid for _, record in attempts))
-        tables.drop_grants(self.cid, [attempt.slot for attempt, _ in attempts])
-
-    def attempt_evidence(
-        self,
-        grant: Grant,
-        usage: Usage,
-        effect: Effect,
-        result: Captured | None = None,
-        failure: SlotFailure | None = None,
-        *,
-        attested: bool,
-    ) -> Attempt:
-        return Attempt(
-            attempt_id=grant.attempt_id,
-            run_id=grant.launch_id,
-            slot=grant.slot,
-            execution_cid=self.cid,
-            scope_cid=self.execution["scope_cid"],
-            program_definition_cid=self.state.slots[grant.slot]["program_definition_cid"],
-            invocation_cid=self.execution["invocation_bindings"][grant.slot],
-            started_at=grant.started_at,
-            usage=usage.wire(),
-            effect=effect,
-            result=result,
-            failure=None if failure is None else Failure.of(failure, classification_cid()),
-            effect_free="attested" if attested else "checked",
-        )
 
     def is_its_own(self, attempt: Attempt) -> bool:
         """Whether the attempt names this execution, its scope, and its slot's Program, invocation and schema."""
@@ -195,6 +172,66 @@ class StoredExecution:
         self.state.settle([attempt.settlement(cid) for cid, attempt in attempts.items()], previous=self.state_cid)
         self.positions |= {cid: position for position, cid in enumerate(attempts, len(self.attempts))}
         self.attempts |= attempts
+
+
+class StoredExecution(ReplayedExecution):
+    def __init__(self, host: Host, tables: Tables, row: ExecutionRow, *, upto: int | None = None) -> None:
+        """Load the newest state, or the one at revision `upto`."""
+        super().__init__(host, tables, row)
+        self._host = host
+        self.catch_up(tables, upto=upto)
+
+    def catch_up(self, tables: Tables, *, upto: int | None = None) -> None:
+        """Apply the revisions that others have added.
+
+        The last state binds the whole attempt ledger, so checking its CID and signature authenticates all of them.
+        """
+        rows = [row for row in tables.revisions(self.cid, self.state.revision) if upto is None or row.revision <= upto]
+        if not rows or (rows[0].revision, rows[0].state_cid) != (self.state.revision, self.state_cid):
+            raise Damaged(self.subject, "is missing or altered")
+        if len(rows) == 1:
+            return
+        records = tables.records(cid for row in rows[1:] for cid in row.settled.split())
+        for row in rows[1:]:
+            self.apply(row, records)
+        self.authenticate(rows[-1].signature)
+
+    def reserve(self, tables: Tables, slot: str) -> None:
+        self.state.reserve(slot, previous=self.state_cid)
+        self._add_revision(tables, reserved=slot)
+
+    def settle(self, tables: Tables, attempts: Sequence[tuple[Attempt, Record]]) -> None:
+        """Ledger the attempts as one revision, and release their grants."""
+        self._settle({record.cid: attempt for attempt, record in attempts})
+        tables.put_records(record for _, record in attempts)
+        self._add_revision(tables, settled=" ".join(record.cid for _, record in attempts))
+        tables.drop_grants(self.cid, [attempt.slot for attempt, _ in attempts])
+
+    def attempt_evidence(
+        self,
+        grant: Grant,
+        usage: Usage,
+        effect: Effect,
+        result: Captured | None = None,
+        failure: SlotFailure | None = None,
+        *,
+        attested: bool,
+    ) -> Attempt:
+        return Attempt(
+            attempt_id=grant.attempt_id,
+            run_id=grant.launch_id,
+            slot=grant.slot,
+            execution_cid=self.cid,
+            scope_cid=self.execution["scope_cid"],
+            program_definition_cid=self.state.slots[grant.slot]["program_definition_cid"],
+            invocation_cid=self.execution["invocation_bindings"][grant.slot],
+            started_at=grant.started_at,
+            usage=usage.wire(),
+            effect=effect,
+            result=result,
+            failure=None if failure is None else Failure.of(failure, classification_cid()),
+            effect_free="attested" if attested else "checked",
+        )
 
     def _add_revision(self, tables: Tables, *, reserved: str | None = None, settled: str = "") -> None:
         self.state_cid = self.state.state_cid()

@@ -9,6 +9,7 @@ from sqai_defs.host.clock import stamp
 from sqai_defs.host.collection import Collection
 from sqai_defs.host.published import dataset_partitions
 from sqai_defs.host.status import Standing
+from sqai_defs.storage.ledger import Head
 from sqai_defs.tables.relation import identifier, literal, observations_sql
 
 PRIVATE = "_sqai"
@@ -25,6 +26,7 @@ _CALENDAR = {
 }
 _SLOTS = {"source": "VARCHAR", "first": "BIGINT", "stop": "BIGINT"}
 _STATUS = {"partition_key": "VARCHAR", "status": "VARCHAR", "stale": "BOOLEAN"}
+_HEADS = {"partition_key": "VARCHAR", "execution_cid": "VARCHAR", "revision": "BIGINT", "state_cid": "VARCHAR"}
 _PUBLISHED = {
     "partition_key": "VARCHAR",
     "binding_cid": "VARCHAR",
@@ -37,7 +39,7 @@ _COVERAGE = dict.fromkeys(("partition_key", "source", "status", "reason", "obser
     "rows": "BIGINT"
 }
 
-TABLES = ("calendar", "slots", "status", "published", "coverage")
+TABLES = ("calendar", "slots", "status", "published", "coverage", "heads")
 
 
 def private(collection: str, table: str) -> str:
@@ -47,6 +49,10 @@ def private(collection: str, table: str) -> str:
 def status_statement(collection: str, standings: Mapping[str, Standing]) -> str:
     rows = [(key, standing.status, standing.is_stale) for key, standing in standings.items()]
     return _table(private(collection, "status"), _STATUS, rows)
+
+
+def heads_statement(collection: str, heads: Sequence[Head]) -> str:
+    return _table(private(collection, "heads"), _HEADS, heads)
 
 
 def view_statements(host: Host, collection: Collection) -> Iterator[str]:

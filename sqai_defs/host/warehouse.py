@@ -12,12 +12,14 @@ import duckdb
 
 from sqai_defs.host.base import Host
 from sqai_defs.host.duck import connect
+from sqai_defs.host.kept import Kept
 from sqai_defs.host.status import standings
-from sqai_defs.host.views import PRIVATE, TABLES, private, status_statement, view_statements
+from sqai_defs.host.views import PRIVATE, TABLES, heads_statement, private, status_statement, view_statements
 from sqai_defs.protocol.cid import cid
 from sqai_defs.protocol.errors import SqaiError, UsageError
 from sqai_defs.storage import durable
-from sqai_defs.storage.errors import StorageError, newer_format, storing
+from sqai_defs.storage.errors import Damaged, StorageError, newer_format, storing
+from sqai_defs.storage.ledger import Head
 from sqai_defs.tables.relation import identifier, literal
 
 FORMAT = 1
@@ -68,6 +70,40 @@ def refresh_warehouse(host: Host, names: Iterable[str] | None = None) -> Path:
     return target
 
 
+def kept_heads(host: Host) -> dict[str, Kept]:
+    """What the file remembers of each collection's ledger."""
+    target = warehouse_path(host)
+    if not target.exists():
+        return {}
+    try:
+        with connect(host.state_folder) as connection:
+            connection.execute(f"ATTACH {literal(str(target))} AS warehouse (READ_ONLY); USE warehouse")
+            names = connection.execute(f"SELECT name FROM {PRIVATE}.collections").fetchall()
+            return {name: _kept(connection, name) for (name,) in names}
+    except duckdb.Error as error:
+        problem = f"can't be read ({str(error).splitlines()[0]}). It holds only views, so it can be deleted"
+        raise Damaged(f"The file {target}", problem) from None
+
+
+def _kept(connection: duckdb.DuckDBPyConnection, name: str) -> Kept:
+    sql = f"SELECT sequence, publication_cid FROM {PRIVATE}.collections WHERE name = {literal(name)}"
+    ((sequence, publication_cid),) = connection.execute(sql).fetchall()
+    states = connection.execute(f"FROM {private(name, 'heads')}").fetchall()
+    return Kept(sequence, publication_cid, list(map(Head._make, states)))
+
+
+def _refuse_if_behind(host: Host, connection: duckdb.DuckDBPyConnection, name: str) -> None:
+    """A refresh would erase the only sign that the ledger was put back to an older copy."""
+    with host.ledger.reading() as tables:
+        lost = _kept(connection, name).missing_from(tables, name)
+    if lost:
+        raise SqaiError(
+            "ledger_behind",
+            f"The views were not updated. {lost[0]} is known to them but not to the ledger, which may be an older "
+            f"copy. Put the newer ledger back or, if you restored this one on purpose, delete {warehouse_path(host)}.",
+        )
+
+
 def _remove(database: Path) -> None:
     database.unlink(missing_ok=True)
     database.with_name(f"{database.name}.wal").unlink(missing_ok=True)
@@ -81,6 +117,9 @@ def _update(host: Host, connection: duckdb.DuckDBPyConnection, draft: Path, name
     declared = host.collection_names()
     statements = [statement for name in made if name not in declared for statement in _dropping(name)]
     wanted = set(declared if names is None else names)
+    for name in made:
+        if name in wanted or name not in declared:
+            _refuse_if_behind(host, connection, name)
     for name in declared:
         if name in wanted or name not in made:
             try:
@@ -124,7 +163,8 @@ def _updating(host: Host, name: str, made: tuple[str, str] | None) -> list[str]:
     published = [each.publication for each in found.values() if each.publication]
     head = max(published, key=lambda row: row.sequence, default=None)
     sequence, publication_cid = (head.sequence, head.publication_cid) if head else (0, None)
-    status = status_statement(name, found)
+    with host.ledger.reading() as tables:
+        status = f"{status_statement(name, found)}; {heads_statement(name, tables.heads(name))}"
     month = host.clock.now().strftime("%Y-%m")  # moves the calendar's horizon on
     versions = cid([collection.digest, publication_cid, str(host.store.objects.root), month]), cid(status)
     if made == versions:

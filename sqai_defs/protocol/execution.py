@@ -10,7 +10,7 @@ What an attempt does to its slot's outcome is its `Effect`. Nothing else changes
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -57,6 +57,7 @@ class ExecutionState:
         self._bound = dict.fromkeys(self.slots, 0)  # how many of a slot's attempts belong to earlier outcomes
         # Each state binds the whole ledger, so its CID is put together from parts that are encoded only once.
         self._ledger_hash = hashlib.sha256(b'{"attempts":[')
+        self._encoded_attempts = bytearray(b'{"attempts":[')
         self._encoded_outcomes = dict.fromkeys(self.slots, b"")
 
     @property
@@ -102,10 +103,13 @@ class ExecutionState:
 
     def state_cid(self) -> str:
         digest = self._ledger_hash.copy()
-        digest.update(b'],"collection_execution_cid":%s,"outcomes":[' % canonical(self.execution_cid))
-        digest.update(b",".join(filter(None, self._encoded_outcomes.values())))
-        digest.update(b"]," + canonical(self._position())[1:])
+        for chunk in self._after_attempts(self._position()):
+            digest.update(chunk)
         return "sha256:" + digest.hexdigest()
+
+    def encoded(self, state_cid: str) -> list[bytes]:
+        """The canonical bytes of `envelope()`, in pieces, given its CID."""
+        return [bytes(self._encoded_attempts), *self._after_attempts(self._position() | {"state_cid": state_cid})]
 
     def envelope(self) -> Json:
         return self._position() | {
@@ -114,6 +118,11 @@ class ExecutionState:
             "outcomes": [self.outcomes[name] for name in self.slots if name in self.outcomes],
             "state_cid": self.state_cid(),
         }
+
+    def _after_attempts(self, position: Json) -> Iterator[bytes]:
+        yield b'],"collection_execution_cid":%s,"outcomes":[' % canonical(self.execution_cid)
+        yield b",".join(filter(None, self._encoded_outcomes.values()))
+        yield b"]," + canonical(position)[1:]
 
     def _position(self) -> Json:
         return {
@@ -128,7 +137,9 @@ class ExecutionState:
         self.revision += 1
 
     def _append(self, attempt: Json) -> None:
-        self._ledger_hash.update(b"," * bool(self.attempts) + canonical(attempt))
+        encoded = b"," * bool(self.attempts) + canonical(attempt)
+        self._ledger_hash.update(encoded)
+        self._encoded_attempts += encoded
         self.attempts.append(attempt)
         self.attempts_by_slot[attempt["slot"]].append(attempt)
         self._attempt_cids.add(attempt["attempt_evidence_cid"])

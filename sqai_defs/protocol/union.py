@@ -1,11 +1,11 @@
 """The union contract, and the binding that hands integration exactly two relations: observations and coverage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sqai_defs.protocol.cid import Json, canonical, cid
 from sqai_defs.protocol.evidence import make_inputs
-from sqai_defs.protocol.shapes import admit_shape, require, sealed
+from sqai_defs.protocol.shapes import admit_shape, require
 from sqai_defs.protocol.value_admission import admit_row
 from sqai_defs.protocol.values import (
     PRIMITIVE_TYPES,
@@ -76,13 +76,18 @@ def make_inline_binding(evidence: Json, union: Json, rows: Mapping[str, Sequence
     available = make_inputs(evidence)["results"]
     require(rows.keys() == available.keys(), "binding_mismatch", "Only, and all, available slots supply rows.")
     observations = [row | {union["source_field"]: name} for name in available for row in rows[name]]
-    return _binding("actql-collection-integration-binding/0.1", evidence, union, observations)
+    return bind_inline(evidence, union, observations, cid)
+
+
+def bind_inline(evidence: Json, union: Json, observations: object, identify: Callable[[object], str]) -> Json:
+    """`observations` may be a stand-in for rows too many to hold, if `identify` hashes the rows in its place."""
+    return _binding("actql-collection-integration-binding/0.1", evidence, union, observations, identify)
 
 
 def admit_inline_binding(envelope: Any, evidence: Json, union: Json) -> Json:
     binding = admit_shape("collection_integration_binding", envelope)
     observations = binding["inputs"]["observations"]
-    schema = schema_from_wire(observations["schema"])
+    schema = {**schema_from_wire(union["schema"]), union["source_field"]: STRING}
     for number, row in enumerate(observations["rows"]):
         admit_row(row, schema, f"observations[{number}]")
     follows = binding == _binding(binding["version"], evidence, union, observations["rows"])
@@ -96,7 +101,7 @@ def admit_inline_binding(envelope: Any, evidence: Json, union: Json) -> Json:
     return binding
 
 
-def _binding(version: str, evidence: Json, union: Json, rows: object) -> Json:
+def _binding(version: str, evidence: Json, union: Json, rows: object, identify: Callable[[object], str] = cid) -> Json:
     schema_cid = cid(union["schema"])
     same = all(outcome.get("result_schema_cid", schema_cid) == schema_cid for outcome in evidence["outcomes"])
     require(same, "binding_mismatch", "Every Result must have exactly the union's schema.")
@@ -116,10 +121,10 @@ def _binding(version: str, evidence: Json, union: Json, rows: object) -> Json:
         "union_contract_cid": cid(union),
         "source_results": projected["results"],
         "pipeline_cid": cid(make_pipeline(union, list(projected["results"]))),
-        "input_cids": {name: cid(materialization) for name, materialization in inputs.items()},
+        "input_cids": {name: identify(materialization) for name, materialization in inputs.items()},
         "inputs": inputs,
     }
-    return sealed(body, "integration_binding_cid")
+    return body | {"integration_binding_cid": identify(body)}
 
 
 def make_start_request(binding: Json, program: Json, plans: Mapping[str, str], declared: Mapping[str, Schema]) -> Json:

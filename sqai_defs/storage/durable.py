@@ -2,6 +2,9 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -31,18 +34,34 @@ def replace(draft: Path, target: Path) -> None:
     make_folder(target.parent)
     draft.replace(target)
     sync(target.parent)
+    _secure(target.parent, target.parent.stat().st_ino)
+
+
+@lru_cache(maxsize=64)
+def _secure(folder: Path, inode: int) -> None:
+    """Whoever made the folder may have died, or failed, before syncing it. `inode` tells one that was made anew."""
+    sync(folder.parent)
+
+
+def write(target: Path, content: bytes, mode: int = 0o644) -> None:
+    with _drafted(target, content, mode) as draft:
+        replace(draft, target)
 
 
 def create(target: Path, content: bytes, mode: int = 0o644) -> None:
     """Write `target` unless it exists. Of several processes that race, one wins and none sees half a file."""
+    with _drafted(target, content, mode) as draft, suppress(FileExistsError):
+        sync(draft)
+        os.link(draft, target)
+    sync(target.parent)
+
+
+@contextmanager
+def _drafted(target: Path, content: bytes, mode: int) -> Iterator[Path]:
     draft = draft_in(target.parent)
     try:
         draft.touch(mode)
         draft.write_bytes(content)
-        sync(draft)
-        os.link(draft, target)
-    except FileExistsError:
-        pass
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
-    sync(target.parent)

@@ -1,5 +1,6 @@
 """How our own storage fails. None of these is ever recorded as a provider's failure."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,6 +25,20 @@ class Damaged(SqaiError):
     def __init__(self, subject: str, problem: str) -> None:
         super().__init__("damaged", f"{subject} {problem}. Run `sqai-defs verify`, and restore it from a backup.")
         self.subject = subject
+        self.problem = problem
+
+
+class MissingFile(Damaged):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The stored file {name}", "is missing")
+        self.name = name
+
+
+def is_newer(found: object, ours: str) -> bool:
+    """Whether `found` is a later version of the format `ours`, such as `sqai-seal/1`. Anything else is damage."""
+    family, version = ours.rstrip("0123456789"), ours.rpartition("/")[2]
+    match = re.fullmatch(re.escape(family) + "([0-9]{1,9})", str(found))
+    return match is not None and int(match[1]) > int(version)
 
 
 def newer_format(subject: str, found: object) -> SqaiError:

@@ -24,6 +24,14 @@ def _raw(text: str) -> bytes:
     return raw
 
 
+def is_public_key(text: str) -> bool:
+    scheme, _, encoded = text.partition(":")
+    try:
+        return scheme == "ed25519" and len(_raw(encoded)) == 32
+    except ValueError:
+        return False
+
+
 def new_key_pem() -> bytes:
     return Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+
 from sqai_defs.protocol.cid import Json, canonical, cid_of_bytes
 from sqai_defs.protocol.usage import Usage
 from sqai_defs.storage.database import Connection, Database
-from sqai_defs.storage.errors import CommitUnknown, Damaged, newer_format
+from sqai_defs.storage.errors import CommitUnknown, Damaged, StorageError, is_newer, newer_format
 
 FORMAT = 1
 
@@ -70,8 +72,18 @@ class Record(NamedTuple):
         return cls(cid, encoded.decode(), sign(cid) if sign else None)
 
     def body(self) -> Json:
-        body: Json = json.loads(self.text)
-        return body
+        try:
+            return msgspec.json.decode(self.text, type=Json)
+        except (msgspec.DecodeError, RecursionError):
+            raise Damaged(f"The record {self.cid}", "is not a JSON object") from None
+
+
+def intact(cid: str, record: Record | None) -> Record:
+    if record is None:
+        raise Damaged(f"The record {cid}", "is missing")
+    if cid_of_bytes(record.text.encode()) != cid:
+        raise Damaged(f"The record {cid}", "doesn't match its CID")
+    return record
 
 
 class ExecutionRow(NamedTuple):
@@ -135,6 +147,23 @@ class PublicationRow(NamedTuple):
     publication_cid: str
 
 
+class Head(NamedTuple):
+    """The newest state of a partition's current execution."""
+
+    partition_key: str
+    execution_cid: str
+    revision: int
+    state_cid: str
+
+
+def _typed(kind: Any, rows: list[Any], table: str) -> list[Any]:
+    """SQLite lets any column hold any type, so damage can change one."""
+    try:
+        return msgspec.convert(rows, list[kind])
+    except msgspec.ValidationError as error:
+        raise Damaged(f"The ledger's table `{table}`", f"has a malformed row ({error})") from None
+
+
 class Tables:
     """The ledger, inside one transaction."""
 
@@ -147,13 +176,16 @@ class Tables:
     def records(self, cids: Iterable[str]) -> dict[str, Record]:
         """Each checked against its CID."""
         wanted = list(dict.fromkeys(cids))
-        found = {row[0]: Record(*row) for row in self._among("select * from records where {}", "cid", wanted)}
-        for cid in wanted:
-            if cid not in found:
-                raise Damaged(f"The record {cid}", "is missing from the ledger")
-            if not isinstance(found[cid].text, str) or cid_of_bytes(found[cid].text.encode()) != cid:
-                raise Damaged(f"The record {cid}", "doesn't match its CID")
-        return found
+        found = self.unchecked_records(wanted)
+        return {cid: intact(cid, found.get(cid)) for cid in wanted}
+
+    def unchecked_records(self, cids: Sequence[str]) -> dict[str, Record]:
+        rows = self._among("select * from records where {}", "cid", cids)
+        return {record.cid: record for record in _typed(Record, rows, "records")}
+
+    def record_cids(self, *, signed_only: bool) -> list[str]:
+        rows = self._all("select cid from records" + " where signature is not null" * signed_only)
+        return [cid for (cid,) in _typed(tuple[str], rows, "records")]
 
     def record(self, cid: str) -> Record:
         return self.records([cid])[cid]
@@ -164,11 +196,11 @@ class Tables:
     def executions(self, collection: str, keys: Sequence[str] | None = None) -> list[ExecutionRow]:
         """Oldest first within a partition."""
         sql = "select * from executions where collection = ? and {} order by generation"
-        return [ExecutionRow(*row) for row in self._among(sql, "partition_key", keys, collection)]
+        return _typed(ExecutionRow, self._among(sql, "partition_key", keys, collection), "executions")
 
     def current_execution(self, collection: str, key: str) -> ExecutionRow | None:
         sql = "select * from executions where collection = ? and partition_key = ? order by generation desc limit 1"
-        return next((ExecutionRow(*row) for row in self._all(sql, collection, key)), None)
+        return next(iter(_typed(ExecutionRow, self._all(sql, collection, key), "executions")), None)
 
     def started_since(self, collection: str, since_ms: int) -> list[str]:
         sql = "select distinct partition_key from executions where collection = ? and started_ms >= ?"
@@ -177,12 +209,36 @@ class Tables:
     def collections(self) -> list[str]:
         return sorted(name for (name,) in self._all("select distinct collection from executions"))
 
+    def partitions(self) -> list[tuple[str, str]]:
+        """Each collection and key that has an execution, a seal or a publication."""
+        found = set()
+        for table in ("executions", "seals", "publications"):
+            rows = self._all(f"select distinct collection, partition_key from {table}")
+            found.update(_typed(tuple[str, str], rows, table))
+        return sorted(found)
+
+    def heads(self, collection: str) -> list[Head]:
+        sql = """
+            select e.partition_key, r.execution_cid, r.revision, r.state_cid
+            from executions e join revisions r on r.execution_cid = e.execution_cid
+                and r.revision = (select max(revision) from revisions where execution_cid = e.execution_cid)
+            where e.collection = ? and e.generation = (
+                select max(generation) from executions
+                where collection = e.collection and partition_key = e.partition_key
+            )
+        """
+        return sorted(_typed(Head, self._all(sql, collection), "revisions"))
+
+    def has_state(self, head: Head) -> bool:
+        sql = "select 1 from revisions where execution_cid = ? and revision = ? and state_cid = ?"
+        return bool(self._all(sql, head.execution_cid, head.revision, head.state_cid))
+
     def add_revision(self, row: RevisionRow) -> None:
         self._insert("revisions", row)
 
     def revisions(self, execution_cid: str, first: int = 0) -> list[RevisionRow]:
         sql = "select * from revisions where execution_cid = ? and revision >= ? order by revision"
-        return [RevisionRow(*row) for row in self._all(sql, execution_cid, first)]
+        return _typed(RevisionRow, self._all(sql, execution_cid, first), "revisions")
 
     def head_revisions(self, execution_cids: Sequence[str]) -> dict[str, int]:
         sql = "select execution_cid, max(revision) from revisions where {} group by execution_cid"
@@ -201,7 +257,10 @@ class Tables:
 
     def grants(self, execution_cids: Sequence[str] | None) -> list[Grant]:
         rows = self._among("select * from grants where {} order by slot", "execution_cid", execution_cids)
-        return [Grant._make((*row[:-2], Usage(*json.loads(row[-2])), bool(row[-1]))) for row in rows]
+        try:
+            return _typed(Grant, [(*row[:-2], json.loads(row[-2]), bool(row[-1])) for row in rows], "grants")
+        except (ValueError, TypeError):
+            raise Damaged("The ledger's table `grants`", "has a malformed amount") from None
 
     def add_launch(self, row: LaunchRow) -> None:
         self._insert("launches", row)
@@ -209,7 +268,7 @@ class Tables:
     def launches(self, execution_cids: Sequence[str]) -> list[LaunchRow]:
         """Oldest first within an execution."""
         sql = "select * from launches where {} order by number"
-        return [LaunchRow(*row) for row in self._among(sql, "execution_cid", execution_cids)]
+        return _typed(LaunchRow, self._among(sql, "execution_cid", execution_cids), "launches")
 
     def set_launch_error(self, launch: LaunchRow, error: str | None) -> None:
         sql = "update launches set error = ? where execution_cid = ? and launch_id = ?"
@@ -221,7 +280,7 @@ class Tables:
     def seals(self, collection: str, keys: Sequence[str] | None = None) -> list[SealRow]:
         """Oldest first within a partition."""
         sql = "select * from seals where collection = ? and {} order by generation, revision"
-        return [SealRow(*row) for row in self._among(sql, "partition_key", keys, collection)]
+        return _typed(SealRow, self._among(sql, "partition_key", keys, collection), "seals")
 
     def add_publication(self, row: PublicationRow) -> None:
         self._insert("publications", row)
@@ -229,7 +288,11 @@ class Tables:
     def publications(self, collection: str, keys: Sequence[str] | None = None) -> list[PublicationRow]:
         """Oldest first within a partition."""
         sql = "select * from publications where collection = ? and {} order by sequence"
-        return [PublicationRow(*row) for row in self._among(sql, "partition_key", keys, collection)]
+        return _typed(PublicationRow, self._among(sql, "partition_key", keys, collection), "publications")
+
+    def publication_cid(self, collection: str, sequence: int) -> str | None:
+        sql = "select publication_cid from publications where collection = ? and sequence = ?"
+        return next((cid for (cid,) in self._all(sql, collection, sequence)), None)
 
     def last_sequence(self, collection: str) -> int:
         sql = "select coalesce(max(sequence), 0) from publications where collection = ?"
@@ -242,7 +305,7 @@ class Tables:
         self.connection.execute("insert into removals values (?) on conflict do nothing", [removal_cid])
 
     def removals(self) -> list[str]:
-        return [cid for (cid,) in self._all("select removal_cid from removals")]
+        return [cid for (cid,) in _typed(tuple[str], self._all("select removal_cid from removals"), "removals")]
 
     def put_wait(self, provider: str, since_ms: int, until_ms: int) -> None:
         self.connection.execute(
@@ -280,8 +343,10 @@ class Ledger:
             found = self._format(tables)
         if found is None:
             found = self.write("meta", self._create)
-        if found != str(FORMAT):
+        if is_newer(found, str(FORMAT)):
             raise newer_format("The ledger", found)
+        if found != str(FORMAT):
+            raise Damaged("The ledger", "has no valid format version")
 
     @contextmanager
     def reading(self) -> Iterator[Tables]:
@@ -296,9 +361,12 @@ class Ledger:
         try:
             with self.database.transaction(subject) as connection:
                 return work(Tables(connection))
-        except CommitUnknown:
-            with self.database.transaction(subject) as connection:
-                return work(Tables(connection))
+        except CommitUnknown as doubt:
+            try:
+                with self.database.transaction(subject) as connection:
+                    return work(Tables(connection))
+            except StorageError as error:
+                raise doubt from error
 
     def _format(self, tables: Tables) -> str | None:
         if not self.database.has_table(tables.connection, "meta"):

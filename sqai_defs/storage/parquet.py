@@ -1,5 +1,6 @@
-"""Writing one slot's batches to a Parquet draft, in bounded memory."""
+"""Writing one slot's batches to a Parquet draft, and reading them back, in bounded memory."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,8 +8,11 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from sqai_defs.storage.errors import storing
+from sqai_defs.storage.errors import is_newer, newer_format, storing
 
+FORMAT = "sqai-rows/1"
+
+_BATCH_ROWS = 32_768
 _GROUP_ROWS = 122_880  # DuckDB's own row group size
 _GROUP_BYTES = 8_000_000
 _SAMPLE_ROWS = 2048
@@ -56,10 +60,19 @@ class ParquetDraft:
                     store_decimal_as_integer=True,
                     store_schema=False,
                 )
-                self._writer.add_key_value_metadata({"sqai_format": "sqai-rows/1"})
+                self._writer.add_key_value_metadata({"sqai_format": FORMAT})
             if table.num_rows:
                 self._writer.write_table(table)
         return self._writer
+
+
+def read_batches(path: str) -> Iterator[pa.RecordBatch]:
+    with pa.OSFile(path) as source, pq.ParquetFile(source, pre_buffer=False) as file:
+        if is_newer(version := (file.metadata.metadata or {}).get(b"sqai_format", b"").decode("latin-1"), FORMAT):
+            raise newer_format(f"The stored file {path}", version)
+        # A batch never spans row groups, which are bounded in bytes.
+        for group in range(file.num_row_groups):
+            yield from file.iter_batches(_BATCH_ROWS, [group], use_threads=False)
 
 
 def _repetitive_columns(table: pa.Table) -> list[str]:

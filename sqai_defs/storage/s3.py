@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,13 +13,11 @@ import pyarrow.fs
 
 from sqai_defs.protocol.errors import UsageError
 from sqai_defs.storage import durable
-from sqai_defs.storage.errors import Damaged, StorageError, storing
+from sqai_defs.storage.errors import Damaged, MissingFile, StorageError, storing
 from sqai_defs.storage.objects import MARKER, Listed, LocalObjects, Objects
 from sqai_defs.storage.store import RowStore, file_hash, rows_name
 
-TRANSFERS = 16
-"""Files in flight at once."""
-
+_TRANSFERS = 16
 _CHUNK = 8 << 20
 _OPTIONS = {"region", "endpoint_override", "scheme"}
 
@@ -70,6 +68,11 @@ class S3Objects:
             finally:
                 draft.unlink(missing_ok=True)
 
+    def confirm(self, name: str) -> None:
+        with self._reaching(f"look for {name} in"):
+            if not self._bucket.get_file_info(f"{self._prefix}/{name}").is_file:
+                raise self._missing(name)
+
     def marker(self) -> bytes | None:
         with self._reaching(f"read {MARKER} from"), suppress(FileNotFoundError):
             return bytes(self._bucket.open_input_file(f"{self._prefix}/{MARKER}").read())
@@ -98,7 +101,7 @@ class S3Objects:
         if self.marker() is None:
             # A gateway without its back end, or a bucket that is gone, answers "not found" to everything.
             return StorageError(f"The store s3://{self._prefix} has stopped showing any of its files.")
-        return Damaged(f"The stored file {name}", "is missing")
+        return MissingFile(name)
 
     @contextmanager
     def _reaching(self, action: str) -> Iterator[None]:
@@ -110,16 +113,18 @@ class S3Objects:
 
 
 class CachedRows(RowStore):
+    objects: S3Objects
+
     def locate(self, files: Iterable[str]) -> list[str]:
         files = list(files)
         self.gather(files)
         return super().locate(files)
 
     def gather(self, files: Iterable[str]) -> None:
-        absent = {rows_name(file) for file in files if not os.path.exists(self.path(file))}
-        if absent:
-            with ThreadPoolExecutor(TRANSFERS, "sqai-fetch") as pool:
-                list(pool.map(self.objects.fetch, absent))
+        transfer(self.objects.fetch, {rows_name(file) for file in files if not os.path.exists(self.path(file))})
+
+    def confirm(self, files: Iterable[str]) -> None:
+        transfer(self.objects.confirm, {rows_name(file) for file in files if os.path.exists(self.path(file))})
 
 
 class ReadersObjects(LocalObjects):
@@ -131,6 +136,13 @@ class ReadersObjects(LocalObjects):
 
     def fetch(self, name: str, *, again: bool = False) -> None:
         self._shared.fetch(name, again=again)
+
+
+def transfer(act: Callable[[str], None], names: Collection[str]) -> None:
+    """Several at once, since each mostly waits for the network."""
+    if names:
+        with ThreadPoolExecutor(_TRANSFERS, "sqai-transfer") as pool:
+            list(pool.map(act, names))
 
 
 def _parse(url: str) -> tuple[str, dict[str, str | None]]:

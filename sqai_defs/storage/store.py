@@ -2,17 +2,17 @@
 
 import hashlib
 import os
-import re
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
 from sqai_defs.protocol.cid import cid_of_bytes
 from sqai_defs.storage import durable
-from sqai_defs.storage.errors import Damaged, newer_format, storing
+from sqai_defs.storage.errors import Damaged, MissingFile, is_newer, newer_format, storing
 from sqai_defs.storage.objects import Objects
 
 _CHUNK = 1 << 20
-_RESULT_FORMAT = b"sqai-stored-result/1"
+_RESULT_FORMAT = "sqai-stored-result/1"
 
 
 def file_hash(path: str | Path) -> str:
@@ -53,6 +53,9 @@ class RowStore:
     def gather(self, files: Iterable[str]) -> None:
         """See that each file is at its `path`. In a local store they are."""
 
+    def confirm(self, files: Iterable[str]) -> None:
+        """Raise if `locate` would find one of the files only in a cache. A local store has none."""
+
     def locate(self, files: Iterable[str]) -> list[str]:
         """Local paths whose bytes are verified. A file is hashed again only if it was touched since the last time."""
         return [self._locate(file) for file in files]
@@ -61,47 +64,53 @@ class RowStore:
         if self._problem(file):
             self.objects.fetch(rows_name(file), again=True)
             if problem := self._problem(file):
-                raise Damaged(f"The stored file {rows_name(file)}", problem)
+                raise problem
         return self.path(file)
 
-    def _problem(self, file: str) -> str | None:
+    def _problem(self, file: str) -> Damaged | None:
         path = self.path(file)
         with storing(f"read {path}"):
             try:
                 status = os.stat(path)
             except FileNotFoundError:
-                return "is missing"
+                return MissingFile(rows_name(file))
             stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
             if self._verified.get(file) != stamp:
-                if file_hash(path) != file:
-                    return "doesn't match its hash"
+                if not stat.S_ISREG(status.st_mode) or file_hash(path) != file:
+                    return Damaged(f"The stored file {rows_name(file)}", "doesn't match its hash")
                 self._verified[file] = stamp
         return None
 
 
 class ResultShelf:
-    """Each file is one line, with the format and a hash of the id and the body, and then the body."""
+    """Each file is one line, with the format and a hash of its name and the body, and then the body."""
 
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
 
     def put(self, result_id: str, body: bytes) -> None:
+        name = self._name(result_id)
         with storing("keep a result"):
             draft = durable.draft_in(self._objects.root / "drafts")
-            draft.write_bytes(self._header(result_id, body) + b"\n" + body)
-        self._objects.put(self._name(result_id), draft)
+            draft.write_bytes(self._header(name, body) + b"\n" + body)
+        self._objects.put(name, draft)
 
     def get(self, result_id: str) -> bytes | None:
-        name = self._name(result_id)
+        return self.read(self._name(result_id))
+
+    def names(self) -> list[str]:
+        return [each.name for each in self._objects.listing("results") if "." not in each.name]
+
+    def read(self, name: str) -> bytes | None:
         self._objects.fetch(name)
         with storing("read a result"):
             try:
                 header, _, body = (self._objects.root / name).read_bytes().partition(b"\n")
             except FileNotFoundError:
                 return None
-        if newer := re.match(rb"sqai-stored-result/(?!1 )([0-9]+) ", header):
-            raise newer_format(f"The stored result {name}", newer[1].decode())
-        if header != self._header(result_id, body):
+        if is_newer(version := header.partition(b" ")[0].decode(errors="replace"), _RESULT_FORMAT):
+            raise newer_format(f"The stored result {name}", version)
+        if header != self._header(name, body):
             raise Damaged(f"The stored result {name}", "doesn't match its hash")
         return body
 
@@ -110,5 +119,6 @@ class ResultShelf:
         return "results/" + hashlib.sha256(result_id.encode(errors="replace")).hexdigest()
 
     @staticmethod
-    def _header(result_id: str, body: bytes) -> bytes:
-        return b"%s %s" % (_RESULT_FORMAT, cid_of_bytes(result_id.encode(errors="replace") + b"\n" + body).encode())
+    def _header(name: str, body: bytes) -> bytes:
+        digest = cid_of_bytes(f"{name}\n".encode() + body)
+        return f"{_RESULT_FORMAT} {digest}".encode()

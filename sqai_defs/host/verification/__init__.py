@@ -1,0 +1,1 @@
+"""`verify`: integrity, issuer trust and disclosure, of a project or of an exported bundle."""
