@@ -18,6 +18,7 @@ Holidays = Annotated[list[date], Meta(max_length=10_000)] | None
 Offset = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
 Weekend = Literal["sat-sun", "fri-sat", "sun", "fri"]
 
+_DAY = np.timedelta64(1, "D")
 _WORKING_DAYS = {"sat-sun": "1111100", "fri-sat": "1111001", "sun": "1111110", "fri": "1111011"}
 
 STARTS, ENDS = ["2026-01-30", "2024-02-29"], ["2026-03-31", "2026-02-28"]
@@ -67,13 +68,16 @@ def year_fraction(
 @exact(STARTS, 30, per_row=True)
 def add_days(dates: Dates, days: Offset) -> Days:
     """Each date moved by a number of calendar days."""
-    return dates + np.timedelta64(days, "D")
+    return dates + days * _DAY
 
 
 def _shift_months(dates: Array, months: Any) -> Array:
     month = periods.numbers(dates, "month") + months
     return np.asarray(
-        np.minimum(periods.starts(month, "month") + (_day_of_month(dates) - 1), periods.starts(month + 1, "month") - 1)
+        np.minimum(
+            periods.starts(month, "month") + (_day_of_month(dates) - 1) * _DAY,
+            periods.starts(month + 1, "month") - _DAY,
+        )
     )
 
 
@@ -119,7 +123,7 @@ class Numbered(NamedTuple):
 @exact(DAYS, per_row=("year", "number"))
 def iso_week(dates: Dates) -> Numbered:
     """ISO 8601 week number and the year that it belongs to."""
-    thursdays = period_start(dates, "week") + 3
+    thursdays = period_start(dates, "week") + 3 * _DAY
     return Numbered(
         1970 + periods.numbers(thursdays, "year"), days_between(period_start(thursdays, "year"), thursdays) // 7 + 1
     )
@@ -141,7 +145,7 @@ def period_start(dates: Dates, unit: periods.Unit = "month") -> Days:
 @exact(DAYS, per_row=True)
 def period_end(dates: Dates, unit: periods.Unit = "month") -> Days:
     """Last day of each date's week (Sunday), month, quarter or year."""
-    return periods.starts(periods.numbers(dates, unit) + 1, unit) - 1
+    return periods.starts(periods.numbers(dates, unit) + 1, unit) - _DAY
 
 
 @exact(DAYS, "quarter")
