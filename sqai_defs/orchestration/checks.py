@@ -43,7 +43,7 @@ def collection_checks(
         with as_failure():
             key = runs.partition_in(context.op_execution_context, sqai.project, sqai.project.collection(name))
             (report,) = sqai.project.status(name, key).partitions
-        facts = metadata.of_coverage(report.coverage, report.details, {})
+        facts = metadata.of_coverage(report.coverage, detail=report.details)
         yield _result(_COVERAGE, report.coverage_complete, _as_text(facts["summary"]), facts)
 
     checks = [_COVERAGE, _NEWEST, _REPEATS] if partitions else [_COVERAGE, _NEWEST]

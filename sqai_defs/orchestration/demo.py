@@ -19,6 +19,7 @@ from sqai_defs.protocol.errors import SqaiError, UsageError
 
 _STAGED_DAY, _PARTIAL_DAY = "2013-08-21", "2013-08-22"
 _LATE_SLOT = "LGA"
+_DOWNSTREAM = (dg.AssetKey("daily_high"), dg.AssetKey("rainfall"))
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -77,7 +78,7 @@ class _Demo:
 
     def integrate(self, day: str, **options: bool) -> None:
         key = runs.integration_key(WEATHER)
-        self._run(day, [key, dg.AssetKey("daily_high")], {"ops": {key.to_python_identifier(): {"config": options}}})
+        self._run(day, [key, *_DOWNSTREAM], {"ops": {key.to_python_identifier(): {"config": options}}})
         published = self._project.observations(WEATHER, day)
         self._say(f"   Published {published.rows.num_rows} rows. {summary(published.partitions[0].coverage)}")
 

@@ -61,7 +61,7 @@ def example_definitions(project: str | os.PathLike[str] | None = None) -> dg.Def
         """Rain at each airport over the integrated days, in SQL on the warehouse's views."""
         with duckdb.get_connection() as connection:
             connection.execute(f"ATTACH {literal(str(sqai.warehouse()))} AS warehouse (READ_ONLY)")
-            rows = connection.execute(_RAINFALL).to_arrow_table()
+            rows = connection.sql(_RAINFALL).to_arrow_table()
         return dg.MaterializeResult(metadata={"rainfall": table(rows.column_names, map(dict.values, rows.to_pylist()))})
 
     return dg.Definitions(assets=[daily_high, rainfall], resources={"duckdb": DuckDBResource(database=":memory:")})

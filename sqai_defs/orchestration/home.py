@@ -9,6 +9,7 @@ from sqai_defs.storage.errors import storing
 _SETTINGS = """\
 telemetry: {enabled: false}
 nux: {enabled: false}
+run_queue: {dequeue_interval_seconds: 1}
 """
 
 

@@ -73,15 +73,13 @@ def of_slots(reports: Sequence["SlotReport"]) -> Metadata:
     return {"summary": summary([report.coverage for report in reports]), **usage.wire()}
 
 
-def of_coverage(coverage: Sequence[SlotCoverage], details: dict[str, str], attempts: dict[str, str]) -> Metadata:
-    """Gaps come first in the table, so that a long one is cut only where all is well."""
-    rows = [
-        (*slot, details.get(slot.source), attempts.get(slot.source))
-        for slot in sorted(coverage, key=lambda slot: slot.complete)[:_MOST_TABLE_ROWS]
-    ]
+def of_coverage(coverage: Sequence[SlotCoverage], **by_slot: dict[str, str]) -> Metadata:
+    """`by_slot` adds columns to the table. Gaps come first in it, so that a long one is cut where all is well."""
+    ordered = sorted(coverage, key=lambda slot: slot.complete)
+    rows = ((*slot, *(column.get(slot.source) for column in by_slot.values())) for slot in ordered)
     return {
         "summary": summary(coverage),
-        "coverage": table([*SlotCoverage._fields, "detail", "attempts"], rows),
+        "coverage": table([*SlotCoverage._fields, *by_slot], rows),
         "coverage_complete": all(slot.complete for slot in coverage),
         "slots_expected": len(coverage),
         "slots_available": sum(slot.status == "available" for slot in coverage),
@@ -91,7 +89,7 @@ def of_coverage(coverage: Sequence[SlotCoverage], details: dict[str, str], attem
 
 def of_published(project: Project, collection: Collection, published: DatasetPartition) -> Metadata:
     """As readers find the partition under today's declaration."""
-    facts = of_coverage(published.coverage, {}, {}) | {"binding_cid": published.binding_cid}
+    facts = of_coverage(published.coverage) | {"binding_cid": published.binding_cid}
     missing = published.missing_fields(collection.shape)
     if missing or published.unreadable:
         named = ", ".join(name for name in _visible_fields(project, collection) if name in missing) or "some fields"
@@ -132,7 +130,7 @@ def materialization(key: dg.AssetKey, partition: str | None, facts: Metadata, ve
 
 
 def _of_partition(project: Project, collection: Collection, report: PartitionReport) -> Metadata:
-    coverage = of_coverage(report.coverage, report.details, _attempts(project, report))
+    coverage = of_coverage(report.coverage, detail=report.details, attempts=_attempts(project, report))
     count = "dagster/row_count" if collection.partitions.kind == "none" else "dagster/partition_row_count"
     types = collection.shape.observations
     columns = [
@@ -141,7 +139,7 @@ def _of_partition(project: Project, collection: Collection, report: PartitionRep
     ]
     facts = {
         "summary": coverage["summary"],
-        "next_step": _next_step(collection, report),
+        **_next_steps(collection, report),
         "notes": " ".join(report.notes) or None,
         **coverage,
         count: report.rows,
@@ -157,25 +155,24 @@ def _attempts(project: Project, report: PartitionReport) -> dict[str, str]:
         if row is None or row.execution_cid != report.execution_cid:
             return {}
         state = StoredExecution(project, tables, row, upto=report.revision).state
-    return {
-        name: f"{len(state.attempts_by_slot[name])} of {slot['max_attempts']}" for name, slot in state.slots.items()
-    }
+    return {name: f"{len(state.attempts_by_slot[name])}/{slot['max_attempts']}" for name, slot in state.slots.items()}
 
 
-def _next_step(collection: Collection, report: PartitionReport) -> str | None:
-    name, steps = collection.name, []
+def _next_steps(collection: Collection, report: PartitionReport) -> dict[str, str]:
+    name, steps = collection.name, {}
     if report.error:
-        return f"Fix the cause, then materialize {name}/capture again. It keeps the slots that succeeded."
-    gaps = [slot for slot in report.coverage if not slot.complete]
-    if any(slot.status in ("available", "unavailable") for slot in gaps):
-        sensor = "The recapture sensor retries the gaps. " if collection.declaration.recapture else ""
-        steps.append(f"{sensor}To read only the gaps now, launch {name}/capture with `recapture: true`.")
-    if any(slot.status in ("excluded", "not_captured") for slot in gaps):
-        steps.append(f"To read the slots that this execution lacks, materialize {name}/capture again.")
+        return {"to_go_on": f"Fix the cause, and materialize {name}/capture again. It keeps the slots that succeeded."}
+    gaps = {slot.status for slot in report.coverage if not slot.complete}
+    if gaps & {"available", "unavailable"}:
+        launch = "Wait for the recapture sensor, or launch" if collection.declaration.recapture else "Launch"
+        config = "ops: {" + name + "__capture: {config: {recapture: true}}}"
+        steps["to_fill_the_gaps"] = f"{launch} {name}/capture with the config `{config}`. It reads only the gaps."
+    if gaps & {"excluded", "not_captured"}:
+        steps["to_add_the_absent_slots"] = f"Materialize {name}/capture again."
     if report.status != "integrated":
         review = f" `sqai-defs diff {name} -p {report.partition}` shows what would change." * bool(report.binding_cid)
-        steps.append(f"To publish this capture, materialize {name}/integration.{review}")
-    return " ".join(steps) or None
+        steps["to_publish"] = f"Materialize {name}/integration.{review}"
+    return steps
 
 
 def _visible_fields(project: Project, collection: Collection) -> list[str]:

@@ -28,10 +28,10 @@ def test_a_permitted_gap_is_a_green_run_that_says_what_is_missing(orders):
     assert result.success
     facts, report = materialized(result)[CAPTURE], only(orders.status())
     assert facts["summary"] == "1 of 2 slots complete: west unavailable."
-    assert "recapture: true" in facts["next_step"]
+    assert "recapture: true" in facts["to_fill_the_gaps"]
     assert [(row["source"], row["reason"], row["rows"], row["attempts"]) for row in facts["coverage"]] == [
-        ("west", "provider_unavailable", None, "1 of 30"),
-        ("east", None, 2, "1 of 30"),
+        ("west", "provider_unavailable", None, "1/30"),
+        ("east", None, 2, "1/30"),
     ]
     for name in ("evidence_cid", "execution_cid", "state_cid", "revision"):
         assert facts[name] == getattr(report, name)

@@ -8,6 +8,7 @@ from tests.support.projects import command, declare, file_slot, only, write, wri
 from tests.support.provider import Provider, Reply
 
 DAY = "2026-01-01"
+BOTH_DAYS = [DAY, "2026-01-02"]
 DAYS = {"daily": {"start": DAY, "end": "2026-01-03"}}
 ROWS = Reply(json=[{"id": 1, "amount": "1.00"}])
 THEIR_DEFINITIONS = """
@@ -33,9 +34,11 @@ def project(tmp_path_factory, provider):
     directory = tmp_path_factory.mktemp("daemon")
     write(directory / "theirs.py", THEIR_DEFINITIONS)
     write(directory / "workspace.yaml", "load_from: [python_module: {module_name: theirs, location_name: sqai}]")
-    for day in (DAY, "2026-01-02"):
+    for day in BOTH_DAYS:
         write_rows(directory, day, (1, 1))
-    declare(directory, {"a": file_slot("{partition}")}, name="files", partitions=DAYS)
+    for name in ("unread", "sealed"):
+        project = declare(directory, {"a": file_slot("{partition}")}, name=name, partitions=DAYS)
+    project.capture("sealed", BOTH_DAYS)
     slots = {
         name: {"http": {"url": provider.url(f"/{name}"), "params": {"day": "{partition}"}}} for name in ("up", "down")
     }
@@ -55,6 +58,15 @@ def dev(project, provider):
     assert dev.process.returncode == 0
 
 
+@pytest.fixture(scope="module", autouse=True)
+def backfills(dev):
+    """Launched first, since the daemon looks for them only twice a minute."""
+    return {
+        "unread": dev.backfill("unread/capture unread/integration", BOTH_DAYS),
+        "sealed": dev.backfill("sealed/integration", BOTH_DAYS),
+    }
+
+
 def test_the_sensor_heals_a_gap_and_one_launch_updates_downstream(project, provider, dev):
     published = only(project.status("orders", DAY))
     assert dev.finished(dev.launch("total", DAY)) == "SUCCESS"
@@ -72,15 +84,15 @@ def test_the_sensor_heals_a_gap_and_one_launch_updates_downstream(project, provi
     assert dev.staleness("orders/integration", DAY) == "FRESH"
 
 
-def test_backfills_capture_and_integrate_a_range_but_never_both(project, dev):
-    def statuses_after(assets):
-        backfill = dev.backfill(assets, [DAY, "2026-01-02"])
-        until(lambda: dev.instance.get_backfill(backfill).status.value != "REQUESTED")
-        assert all(run.is_success for run in dev.instance.get_runs(dg.RunsFilter.for_backfill(backfill)))
-        return [report.status for report in project.status("files").partitions]
+def test_backfills_capture_or_integrate_a_range_but_never_both(project, dev, backfills):
+    def statuses_after(name):
+        runs = dg.RunsFilter.for_backfill(backfills[name])
+        until(lambda: dev.instance.get_runs_count(runs) == len(BOTH_DAYS))
+        assert {dev.finished(run.run_id) for run in dev.instance.get_runs(runs)} == {"SUCCESS"}
+        return [report.status for report in project.status(name).partitions]
 
-    assert statuses_after("files/capture files/integration") == ["sealed"] * 2
-    assert statuses_after("files/integration") == ["integrated"] * 2
+    assert statuses_after("unread") == ["sealed"] * 2
+    assert statuses_after("sealed") == ["integrated"] * 2
 
 
 def test_a_port_that_is_taken_is_named(project, dev):
