@@ -77,7 +77,7 @@ class Column(Closed):
     from_: Text | None = Field(None, alias="from")
     """The source's column, or a dotted path into a nested row. Default: the field's own name."""
     format: Text | None = None
-    """A strptime format such as `%d.%m.%Y`, or `epoch_s`, `epoch_ms`, `epoch_us` or `excel`."""
+    """A strptime format such as `%d.%m.%Y`, or `epoch_s`, `epoch_ms`, `epoch_us`, `excel` or `truncate`."""
     timezone: Annotated[str, AfterValidator(_zone)] | None = None
     """The zone of times that have no offset. Default: the partitions' zone, else UTC."""
     decimal: Literal[".", ","] | None = None
