@@ -63,6 +63,10 @@ class Session:
         self._stack = ExitStack()
         self._stack.enter_context(attempt.meter.interrupting(self._interrupt))
 
+    @property
+    def has_connected(self) -> bool:
+        return bool(self._sockets)
+
     def close(self) -> None:
         self._stack.close()
         for handle in self._sockets.values():

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sqai_defs.tables.content import BLOCK_BYTES, Content
-from sqai_defs.tables.raw import BATCH_ROWS, RawBatch, Wanted, invalid, positions
+from sqai_defs.tables.raw import BATCH_ROWS, Numerals, RawBatch, Wanted, invalid, positions
 
 
 def _paths(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -42,7 +42,13 @@ def table_batches(reader: pa.RecordBatchReader, wanted: Wanted, place: str) -> I
 
 
 def size_of(batch: RawBatch) -> int:
-    return sum(column.nbytes for column in batch.columns.values() if isinstance(column, pa.Array))
+    size = 0
+    for column in batch.columns.values():
+        if isinstance(column, list):
+            size += sum(len(value) if isinstance(value, str | bytes) else 8 for value in column)
+        else:
+            size += (column.texts if isinstance(column, Numerals) else column).nbytes
+    return size
 
 
 def read_parquet(content: Content, wanted: Wanted) -> Iterator[RawBatch]:

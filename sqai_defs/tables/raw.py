@@ -65,13 +65,13 @@ def invalid(message: str) -> SlotFailure:
 
 
 def folded(name: str) -> str:
-    """A name without the differences that people don't mean: case, spaces, underscores and Unicode form."""
+    """A name without the differences that people don't mean: case, spaces, joining marks and Unicode form."""
     return _folded(name[:1000])
 
 
 @lru_cache(maxsize=8192)
 def _folded(name: str) -> str:
-    return re.sub(r"(?<=\w)-(?=\w)|[\s_\ufeff\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"(?<=\w)[-.](?=\w)|[\s_\ufeff\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def candidates(names: Sequence[str], wanted: Sequence[str]) -> dict[str, list[int]]:

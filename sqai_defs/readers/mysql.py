@@ -1,0 +1,119 @@
+"""MySQL and MariaDB, streamed as the server's own text, which is exact."""
+
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import timedelta, timezone
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from sqai_defs.protocol.errors import missing_extra
+from sqai_defs.readers import sql_text
+from sqai_defs.readers.attempt import Attempt
+from sqai_defs.readers.classification import causes, failure, misconfigured
+from sqai_defs.readers.databases import PLACE, database_zone, row_batches
+from sqai_defs.tables.arrays import text_array
+from sqai_defs.tables.raw import Numerals, RawBatch, positions
+
+try:
+    import pymysql
+    from pymysql.constants import FIELD_TYPE
+except ImportError:
+    raise missing_extra("mysql", "A MySQL slot") from None
+
+_NUMBERS = (FIELD_TYPE.NEWDECIMAL, FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE, FIELD_TYPE.LONGLONG, FIELD_TYPE.LONG)
+_OPTIONS = ("ssl_ca", "ssl_cert", "ssl_key", "charset")
+
+
+def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
+    parts, seconds = urlsplit(url), min(max(attempt.meter.seconds_left(), 0.01), 86_400)
+    options = dict(parse_qsl(parts.query))
+    if options.keys() - set(_OPTIONS):
+        raise misconfigured(f"A MySQL `url` takes only the options {', '.join(_OPTIONS)}.")
+    files = {key: str(attempt.request.directory / value) for key, value in options.items() if key != "charset"}
+    connection = pymysql.Connection(
+        host=parts.hostname,
+        user=unquote(parts.username or ""),
+        password=unquote(parts.password or "").encode(),
+        database=unquote(parts.path[1:]) or None,
+        conv=dict(pymysql.converters.encoders),
+        cursorclass=pymysql.cursors.SSCursor,
+        defer_connect=True,
+        **files,
+        **({"ssl_verify_cert": True, "ssl_verify_identity": True} if "ssl_ca" in files else {}),
+    )
+    try:
+        with (
+            socket.create_connection((parts.hostname, parts.port or 3306), min(seconds, 30)) as channel,
+            channel.dup() as handle,
+            attempt.meter.interrupting(lambda: handle.shutdown(socket.SHUT_RDWR)),
+        ):
+            connection.connect(channel)
+            with closing(connection):
+                yield from _stream(connection, query, attempt, seconds + 1)
+    except pymysql.Error as error:
+        is_tls = any(type(cause).__module__ == "ssl" for cause in causes(error))
+        rule = "exception.ssl.SSLError" if is_tls else f"mysql.{error.args[0]}"
+        raise failure(rule, f"MySQL failed: {attempt.quoted(error)}.") from None
+
+
+def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> Iterator[RawBatch]:
+    zone, window = database_zone(attempt), attempt.request.window
+    # Named zones need tables that most servers lack, so the session has the offset at the window's start.
+    session = timezone((window and window[0].astimezone(zone).utcoffset()) or timedelta())
+    offset = str(session).removeprefix("UTC") or "+00:00"
+    is_maria = "MariaDB" in connection.get_server_info()
+    limit = f"max_statement_time = {seconds:.3f}" if is_maria else f"max_execution_time = {int(seconds * 1000)}"
+    cursor = connection.cursor()
+    cursor.execute(f"SET SESSION time_zone = '{offset}', sql_select_limit = 18446744073709551615, {limit}")
+    cursor.execute("SET SESSION sql_mode = REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')")
+    cursor.execute("SET SESSION TRANSACTION READ ONLY")
+
+    def statement(as_instants: bool) -> str:
+        def bind(value: str, is_time: bool) -> str:
+            if is_time:
+                moment = attempt.templates.moment(value).astimezone(session if as_instants else zone)
+                value = moment.replace(tzinfo=None).isoformat(" ")
+            return str(connection.escape(value))
+
+        return sql_text.bound(query, "mysql", attempt.templates, bind)
+
+    as_instants = statement(True) != statement(False) and _compares_instants(cursor, query, statement(True))
+    cursor.execute(statement(as_instants))
+    names = [column[0] for column in cursor.description]
+    kinds = {name: cursor.description[at][1] for name, at in positions(names, attempt.wanted, PLACE).items()}
+    try:
+        for batch in row_batches(names, cursor.fetchmany, attempt):
+            batch.columns = {name: _typed(values, kinds[name], offset) for name, values in batch.columns.items()}
+            yield batch
+    finally:
+        # Otherwise the driver reads all the remaining rows before it lets go.
+        if cursor._result is not None:
+            cursor._result.unbuffered_active = False
+        cursor.connection = None
+
+
+def _compares_instants(cursor: Any, query: str, statement: str) -> bool:
+    """Where the clocks change in the window, its end differs for TIMESTAMP (an instant) and DATETIME (a clock)."""
+    cursor.execute(f"SELECT * FROM ({statement}\n) AS source LIMIT 0")
+    kinds = {column[0].lower(): column[1] for column in cursor.description}
+    cursor.fetchall()
+    words = re.findall(r"\w+", re.split(r"[:{](?:end|last)\b", query)[0].lower())
+    compared = [word for word in words if word not in ("and", "between", "start")][-1]
+    if compared not in kinds:
+        raise misconfigured(
+            "The clocks change in this partition, and the query's column decides where it ends. Select that column, "
+            "and compare it directly, as in `created_at < :end`."
+        )
+    return bool(kinds[compared] == FIELD_TYPE.TIMESTAMP)
+
+
+def _typed(values: Any, kind: int, offset: str) -> Any:
+    if kind in _NUMBERS:
+        return Numerals(text_array(values))
+    if kind == FIELD_TYPE.TIMESTAMP:
+        return [value and value + offset for value in values]
+    if kind == FIELD_TYPE.BIT:
+        return [value if value is None else int.from_bytes(value) for value in values]
+    return values

@@ -1,0 +1,157 @@
+"""PostgreSQL, streamed as Arrow through ADBC's binary COPY."""
+
+import getpass
+import math
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import ExitStack
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import pyarrow as pa
+
+from sqai_defs.protocol.errors import missing_extra
+from sqai_defs.protocol.failures import SlotFailure
+from sqai_defs.readers import sql_text
+from sqai_defs.readers.attempt import Attempt
+from sqai_defs.readers.classification import causes, exception_rule, failure, misconfigured
+from sqai_defs.readers.databases import PLACE, database_zone
+from sqai_defs.tables.columnar import table_batches
+from sqai_defs.tables.raw import Numerals, RawBatch, positions
+
+try:
+    import adbc_driver_manager as adbc
+    import adbc_driver_postgresql
+except ImportError:
+    raise missing_extra("postgres", "A PostgreSQL slot") from None
+
+_BATCH_BYTES = 2 << 20
+
+
+def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
+    seconds = math.ceil(min(attempt.meter.seconds_left(), 2_000_000)) + 1
+    url = f"postgresql://{url.partition('://')[2]}"
+    url += f"{'&' if '?' in url else '?'}connect_timeout={min(seconds, 30)}&client_encoding=UTF8"
+    with ExitStack() as stack:
+        try:
+            connection = stack.enter_context(
+                adbc.AdbcConnection(stack.enter_context(adbc_driver_postgresql.connect(url)))
+            )
+        except adbc.Error as error:
+            raise _why_not_connected(url, attempt, attempt.quoted(error)) from None
+        try:
+            _run(connection, "BEGIN READ ONLY")
+            # The server stops the query by itself if this process dies.
+            _set(connection, "statement_timeout", f"{seconds}s")
+            _set(connection, "TimeZone", database_zone(attempt).key)
+            _run(connection, "SET standard_conforming_strings = on")
+            yield from _stream(connection, _bound(connection, query, attempt), attempt)
+        except (adbc.Error, OSError, pa.ArrowException) as error:
+            state = getattr(error, "sqlstate", None)
+            # Once rows are flowing the driver loses the SQLSTATE, but a lost connection can still be told.
+            rule = f"sqlstate.{state}" if state or _is_alive(connection) else "connection.lost"
+            raise failure(rule, f"PostgreSQL failed: {attempt.quoted(error)}.") from None
+
+
+def _run(connection: adbc.AdbcConnection, sql: str) -> None:
+    with adbc.AdbcStatement(connection) as statement:
+        statement.set_sql_query(sql)
+        statement.execute_update()
+
+
+def _set(connection: adbc.AdbcConnection, name: str, value: str) -> None:
+    _run(connection, f'SET "{name}" = U&\'' + "".join(f"\\+{ord(character):06x}" for character in value) + "'")
+
+
+def _is_alive(connection: adbc.AdbcConnection) -> bool:
+    try:
+        _run(connection, "ROLLBACK")
+    except adbc.Error:
+        return False
+    return True
+
+
+def _bound(connection: adbc.AdbcConnection, query: str, attempt: Attempt) -> str:
+    """COPY takes no parameters, so each is a session setting, cast to the type that the server infers for it."""
+    kinds: list[str] = []
+
+    def declare(value: str, is_time: bool) -> str:
+        _set(connection, f"sqai.p{len(kinds)}", attempt.templates.value(value) if is_time else value)
+        kinds.append("timestamptz" if is_time else "unknown")
+        return f"${len(kinds)}"
+
+    numbered = sql_text.bound(query, "postgres", attempt.templates, declare)
+    if "unknown" in kinds:
+        _run(connection, f"PREPARE sqai ({', '.join(kinds)}) AS {numbered}")
+        with adbc.AdbcStatement(connection) as statement:
+            statement.set_sql_query(
+                "SELECT format_type(unnest(parameter_types), -1) FROM pg_prepared_statements WHERE name = 'sqai'"
+            )
+            kinds = pa.RecordBatchReader.from_stream(statement.execute_query()[0]).read_all()[0].to_pylist()
+    settings = (f"(current_setting('sqai.p{index}')::{kind})" for index, kind in enumerate(kinds))
+    return sql_text.bound(query, "postgres", attempt.templates, lambda value, is_time: next(settings))
+
+
+def _stream(connection: adbc.AdbcConnection, query: str, attempt: Attempt) -> Iterator[RawBatch]:
+    with adbc.AdbcStatement(connection) as statement, attempt.meter.interrupting(statement.cancel):
+        statement.set_sql_query(query)
+        schema = pa.schema(statement.execute_schema())
+        wanted = positions(schema.names, attempt.wanted, PLACE)
+        selected = ", ".join(f"{_expression(schema.field(at), f'c{at}')} AS c{at}" for at in set(wanted.values()))
+        aliases = ", ".join(f"c{at}" for at in range(len(schema)))
+        statement.set_sql_query(f"SELECT {selected or 1} FROM ({query}\n) AS source ({aliases})")
+        statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
+        with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
+            for batch in table_batches(reader, None, PLACE):
+                columns = {name: batch.columns[f"c{at}"] for name, at in wanted.items()}
+                numeric = [name for name, at in wanted.items() if _is_numeral(schema.field(at))]
+                batch.columns = columns | {name: Numerals(columns[name]) for name in numeric}
+                yield batch
+
+
+def _is_numeral(field: pa.Field) -> bool:
+    """The driver would give `money` as a count of cents."""
+    return (field.metadata or {}).get(b"ADBC:postgresql:typname") in (b"numeric", b"money")
+
+
+def _expression(field: pa.Field, column: str) -> str:
+    if pa.types.is_nested(field.type):
+        return f"to_json({column})::text"
+    if _is_numeral(field):
+        return f"{column}::numeric::text"
+    is_foreign = isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type)
+    return f"{column}::text" if is_foreign else column
+
+
+def _why_not_connected(url: str, attempt: Attempt, words: str) -> SlotFailure:
+    """libpq reports a wrong password like a refused connection, so a driver that keeps the SQLSTATE asks again."""
+    import pg8000.native
+
+    parts, message = urlsplit(url), f"Connecting to PostgreSQL failed: {words}."
+    options = dict(parse_qsl(parts.query))
+    attempt.meter.spend()
+    try:
+        host = options.get("host") or unquote(parts.hostname or "") or os.environ.get("PGHOST", "/var/run/postgresql")
+        port = int(options.get("port") or parts.port or os.environ.get("PGPORT", 5432))
+        # The password goes out again only on terms as strict as the URL's.
+        mode, tls = options.get("sslmode") or os.environ.get("PGSSLMODE", "prefer"), None
+        if mode.startswith("verify"):
+            authorities = options.get("sslrootcert")
+            tls = ssl.create_default_context(cafile=None if authorities == "system" else authorities)
+            tls.check_hostname = mode == "verify-full"
+        pg8000.native.Connection(
+            options.get("user") or unquote(parts.username or "") or os.environ.get("PGUSER") or getpass.getuser(),
+            password=options.get("password") or unquote(parts.password or "") or os.environ.get("PGPASSWORD"),
+            database=options.get("dbname") or unquote(parts.path[1:]) or None,
+            host=host,
+            port=port,
+            unix_sock=f"{host}/.s.PGSQL.{port}" if host.startswith("/") else None,
+            ssl_context=tls or (True if mode == "require" else None),
+            timeout=min(max(attempt.meter.seconds_left(), 0.1), 10),
+        ).close()
+    except pg8000.native.DatabaseError as error:
+        return failure(f"sqlstate.{error.args[0].get('C')}", message)
+    except (pg8000.native.InterfaceError, OSError, ValueError) as error:
+        rules = (exception_rule(cause) for cause in causes(error) if isinstance(cause, OSError))
+        return failure(next(rules, "exception.other"), message)
+    return misconfigured(f"{message} The server does accept this user, so check the URL's options.")
