@@ -23,6 +23,8 @@ from sqai_defs.protocol.grants import LEAST_TO_START, Offer, Verdict, offer
 from sqai_defs.protocol.usage import Usage, total
 from sqai_defs.storage.ledger import Grant, LaunchRow, Record, Tables
 
+RECONCILED = "reconciled"
+
 _T = TypeVar("_T")
 
 
@@ -112,13 +114,17 @@ class Accounts:
         answer: Offer = self._submit(_Request(lambda _: self._extend(grant, need, spent)))
         return answer
 
-    def settle(self, attempt: Attempt, slot: AdmittedSlot, retry_after: float | None) -> None:
+    def settle(self, attempt: Attempt, slot: AdmittedSlot, retry_after: float) -> None:
         def record_wait(tables: Tables) -> None:
-            if retry_after:
+            if retry_after > 0:
                 now = epoch_ms(self._host.clock.now())
                 tables.put_wait(slot.provider, now, now + int(retry_after * 1000))
 
         self._submit(_Request(record_wait, (attempt, attempt.record(self._host.key))))
+
+    def abandon(self, error: SqaiError) -> None:
+        """One of our grants will never be settled, so nothing may wait for it."""
+        self._failure = self._failure or error
 
     def _submit(self, request: _Request) -> Any:
         self._queue.append(request)
@@ -264,4 +270,4 @@ def spent_error(stored: StoredExecution, slot: str) -> SqaiError:
 
 def _reconciled(slot: str) -> SqaiError:
     message = f"The attempt at slot {slot} was reconciled while it ran, so its rows are not kept."
-    return SqaiError("reconciled", message, slot=slot)
+    return SqaiError(RECONCILED, message, slot=slot)

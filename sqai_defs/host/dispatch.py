@@ -6,13 +6,13 @@ import uuid
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
-from sqai_defs.host.accounts import Accounts, Dispatch, NotYet
+from sqai_defs.host.accounts import RECONCILED, Accounts, Dispatch, NotYet, blocked
 from sqai_defs.host.attempt import read_into
 from sqai_defs.host.base import Host
 from sqai_defs.host.clock import epoch_ms, stamp
 from sqai_defs.host.meter import AttemptMeter, cancellation, polls
 from sqai_defs.host.planning import AdmittedSlot
-from sqai_defs.host.records import Captured
+from sqai_defs.host.records import Captured, storable
 from sqai_defs.host.stored import StoredExecution
 from sqai_defs.protocol.definition import permits
 from sqai_defs.protocol.errors import SqaiError
@@ -67,7 +67,12 @@ class SlotDispatcher:
                 clock.sleep(pause, self._cancelled)
             if (dispatch := self._reserve()) is None:
                 return
-            effect, failure = self._attempt(dispatch, refusal, may_retry=tried < tries and not dispatch.is_last)
+            try:
+                effect, failure = self._attempt(dispatch, refusal, may_retry=tried < tries and not dispatch.is_last)
+            except BaseException as error:
+                if not (isinstance(error, SqaiError) and error.code == RECONCILED):
+                    self._accounts.abandon(blocked(*self._stored.row[:2], slot.name))
+                raise
             if failure is None or effect is Effect.RESOLVES:
                 return
             if effect is Effect.UNRESOLVES or failure.failure in _OUR_OWN:
@@ -111,15 +116,15 @@ class SlotDispatcher:
             attempt = self._stored.attempt_evidence(
                 grant, meter.close(), effect, result, failure, attested=slot.source.kind == "python"
             )
-            wait = failure.retry_after if failure else None
-            self._accounts.settle(attempt, slot, wait and min(wait, LONGEST_RECORDED_WAIT.total_seconds()))
+            wait = failure.retry_after or 0 if failure else 0
+            self._accounts.settle(attempt, slot, min(wait, LONGEST_RECORDED_WAIT.total_seconds()))
         return effect, failure
 
     def _capture(self, dispatch: Dispatch, meter: AttemptMeter, until_settled: ExitStack) -> Captured:
         host, slot = self._host, self._slot
         began = host.clock.now()
         drafted = read_into(host.store.draft(dispatch.grant.attempt_id), slot, meter)
-        partial = drafted.partial
+        partial = list(map(storable, drafted.partial))
         if slot.request.window:
             final = slot.request.window[1].astimezone(UTC) + timedelta(milliseconds=slot.rules.settle)
             if began < final:

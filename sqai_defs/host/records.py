@@ -25,6 +25,11 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
 _FileHash = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
 
 
+def storable(message: str) -> str:
+    """A provider's text or a file's name may hold lone surrogates, which have no canonical form."""
+    return message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+
+
 class Envelope(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="version"):
     def wire(self) -> Json:
         body: Json = msgspec.to_builtins(self)
@@ -106,9 +111,7 @@ class Failure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def of(cls, failure: SlotFailure, classification_cid: str) -> "Failure":
-        # A provider's text may hold lone surrogates, which have no canonical form.
-        message = failure.message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
-        return cls(failure.code, message, failure.rule, classification_cid)
+        return cls(failure.code, storable(failure.message), failure.rule, classification_cid)
 
 
 class Attempt(Envelope, frozen=True, tag="sqai-attempt/1"):

@@ -19,6 +19,10 @@ class CommitUnknown(StorageError):
     """The commit raised, but may have landed."""
 
 
+class ServerError(StorageError):
+    """The shared ledger or store was out of reach, or refused. That says nothing of what it holds."""
+
+
 class Damaged(SqaiError):
     """A stored object is missing, or isn't what its name says."""
 

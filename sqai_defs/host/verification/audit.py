@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sqai_defs.host.records import storable
 from sqai_defs.host.reports import Problem
 from sqai_defs.host.verification.report import Check, Finding, Question, Step, Verdict, Verification, VerifiedPartition
 from sqai_defs.protocol.cid import Json
 from sqai_defs.protocol.errors import SqaiError
-from sqai_defs.storage.errors import Damaged
+from sqai_defs.storage.errors import Damaged, ServerError
 from sqai_defs.storage.keys import signer_of
 from sqai_defs.storage.ledger import Record, intact
 
@@ -81,7 +82,7 @@ class Audit:
         except Damaged as error:
             self.find(step, error.subject, error.problem)
         except SqaiError as error:
-            if error.code in _NO_VERDICT:
+            if error.code in _NO_VERDICT or isinstance(error, ServerError):
                 raise
             self.find(step, subject, f"doesn't hold: {error.message.rstrip('.')}", error.code)
 
@@ -161,8 +162,7 @@ class Audit:
 
     def _finding(self, subject: str, problem: str, code: str) -> Finding:
         where = self.partition
-        # A damaged name may hold lone surrogates, which JSON can't carry.
-        subject, problem = (text.encode(errors="replace").decode() for text in (subject, problem))
+        subject, problem = storable(subject), storable(problem)
         return Finding(
             code=code,
             object=subject.removeprefix("The "),

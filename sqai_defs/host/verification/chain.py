@@ -159,8 +159,12 @@ class _Partition:
             raise Damaged(subject, "binds invocations of other Programs or another window")
         self._audit.record(stored.execution["accounting_contract_cid"])
         issuer = signer_of(self._audit.record(stored.row.start_cid).signature, stored.row.start_cid)
-        if (scope.collection, scope.partition) != stored.row[:2] or issuer not in (scope.host_key, None):
-            raise Damaged(subject, "was started for another partition, or by another key, than its scope names")
+        if issuer not in (scope.host_key, None):
+            self._audit.find(
+                Step.SIGNATURES, subject, "was started by another key than its scope names", "wrong_issuer"
+            )
+        if (scope.collection, scope.partition) != stored.row[:2]:
+            raise Damaged(subject, "has the scope of another partition")
 
     def _attempts(self, stored: ReplayedExecution) -> None:
         attempts = list(stored.attempts.values())

@@ -11,6 +11,7 @@ from sqai_defs.host.published import PublishedCollections
 from sqai_defs.host.verification.audit import Audit
 from sqai_defs.host.verification.report import Step
 from sqai_defs.protocol.cid import Json, cid
+from sqai_defs.protocol.dataset import Dataset
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.policy import Policy
 
@@ -72,4 +73,11 @@ class ResultAuthority:
     def _engine(self) -> "Engine":
         from sqai_defs.engine.engine import Engine
 
-        return Engine(PublishedCollections(self._host), self._host.policy)
+        return Engine(_Declared(self._host), self._host.policy)
+
+
+class _Declared(PublishedCollections):
+    """With no rows, so that the verdict on disclosure doesn't hang on the other two."""
+
+    def dataset(self, name: str, pin: str | None = None) -> Dataset:
+        return Dataset(self.shape(name), [], "")
