@@ -3,7 +3,7 @@
 import random
 import threading
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 
 from sqai_defs.host.accounts import RECONCILED, Accounts, Dispatch, NotYet, blocked
@@ -102,6 +102,7 @@ class SlotDispatcher:
             timeout_ms=slot.rules.timeout,
             clock=self._host.clock,
             cancelled=self._cancelled,
+            is_local=slot.source.file is not None and "://" not in slot.source.file.path,
         )
         result, failure = None, refusal
         with ExitStack() as until_settled:
@@ -123,7 +124,8 @@ class SlotDispatcher:
     def _capture(self, dispatch: Dispatch, meter: AttemptMeter, until_settled: ExitStack) -> Captured:
         host, slot = self._host, self._slot
         began = host.clock.now()
-        drafted = read_into(host.store.draft(dispatch.grant.attempt_id), slot, meter)
+        with closing(meter):
+            drafted = read_into(host.store.draft(dispatch.grant.attempt_id), slot, meter)
         partial = list(map(storable, drafted.partial))
         if slot.request.window:
             final = slot.request.window[1].astimezone(UTC) + timedelta(milliseconds=slot.rules.settle)

@@ -1,6 +1,5 @@
 """From a file in `sources/` to a `Collection`, with every problem pointing at its line."""
 
-import difflib
 import re
 import sys
 import unicodedata
@@ -39,13 +38,9 @@ _STATIC_KEY = re.compile(r"(?!.*\.\.)[^\x00-\x1f|,\[\]]+")
 def load_policy(path: Path, collections: Sequence[str]) -> Policy:
     document = Document(path)
     policy = document.validated(Policy, document.value)
-    # A source that isn't listed shows everything, so a misspelt name would quietly lift its limits.
-    folded = {name.lower(): name for name in collections}
-    for key, limits in (("allowed_fields", policy.allowed_fields), ("allowed_slots", policy.allowed_slots)):
-        for name in limits.keys() - {*collections, *(policy.allowed_sources or ())}:
-            for near in difflib.get_close_matches(name.lower(), folded, 1, 0.75):
-                hint = f"Did you mean {folded[near]!r}? If it is a connected table, list it in `allowed_sources` too."
-                raise document.error([((key, name), f"There is no such collection. {hint}")])
+    for name, meant in policy.misspelt_sources(collections):
+        key = "allowed_fields" if name in policy.allowed_fields else "allowed_slots"
+        raise document.error([((key, name), f"There is no such collection. Did you mean {meant!r}?")])
     return policy
 
 

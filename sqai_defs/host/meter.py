@@ -1,6 +1,7 @@
 """One attempt's meter: it lets the reader spend only what the ledger has granted, and ends it at its deadline."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,9 @@ from sqai_defs.protocol.usage import Usage
 
 _FIRST_POLL_SECONDS = 0.01
 _LAST_POLL_SECONDS = 0.25
+# A large local file waits for nothing but a core, so reading more of them at once would only take more memory.
+_CORES = threading.Semaphore(os.cpu_count() or 1)
+_LARGE_BYTES = 500_000
 
 
 def polls() -> Iterator[float]:
@@ -30,7 +34,7 @@ def cancellation() -> SlotFailure:
 
 
 class AttemptMeter:
-    """Time spent waiting for the ledger is not the attempt's, since the reader stands still meanwhile."""
+    """Time spent waiting for the ledger or a core is not the attempt's, since the reader stands still meanwhile."""
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class AttemptMeter:
         timeout_ms: int,
         clock: Clock,
         cancelled: threading.Event,
+        is_local: bool = False,
     ) -> None:
         """`extend(need, spent)` asks the ledger for more. `cap` is what is left of the slot's own budget."""
         self._held = held
@@ -49,6 +54,8 @@ class AttemptMeter:
         self._timeout_ms = timeout_ms
         self._clock = clock
         self._cancelled = cancelled
+        self._is_local = is_local
+        self._has_core = False
         self._began = clock.monotonic()
         self._spent = Usage()
         self._mutex = threading.Lock()
@@ -76,6 +83,8 @@ class AttemptMeter:
                 message = f"The read didn't finish within its `timeout` of {self._timeout_ms / 1000:g}s."
                 self._end(SlotFailure(FailureClass.TRANSPORT_TIMEOUT, message, rule="host.timeout"))
             self._spent = need
+            if self._is_local and bytes and need.bytes > _LARGE_BYTES and not self._has_core:
+                self._take_core()
 
     def refund(self, *, tokens: int = 0, cost_units: int = 0) -> None:
         with self._mutex:
@@ -114,7 +123,21 @@ class AttemptMeter:
         """What the attempt consumed. Nothing can be spent afterwards."""
         with self._mutex:
             self._over.set()
+            self._leave_core()
             return self._spent
+
+    def _take_core(self) -> None:
+        paused_at = self._clock.monotonic()
+        while not _CORES.acquire(timeout=_LAST_POLL_SECONDS):
+            if self._cancelled.is_set():
+                self._end(cancellation())
+        self._has_core = True
+        self._began += self._clock.monotonic() - paused_at
+
+    def _leave_core(self) -> None:
+        if self._has_core:
+            self._has_core = False
+            _CORES.release()
 
     def _elapsed_ms(self) -> int:
         return math.ceil((self._clock.monotonic() - self._began) * 1000)
@@ -129,6 +152,7 @@ class AttemptMeter:
                 self._end(SlotFailure(FailureClass(ours), error.message, rule="host.ledger"))
             if verdict is not Verdict.WAIT:
                 break
+            self._leave_core()  # the budget may be held by an attempt that is waiting for it
             self._clock.sleep(pause, self._cancelled)
             if self._cancelled.is_set():
                 self._end(cancellation())

@@ -96,7 +96,10 @@ def dataset_partitions(
 
 
 class PublishedCollections:
-    """A pin is the last publication's sequence number and the number of partitions that were due."""
+    """A pin is the last publication's sequence number and the number of partitions that were due.
+
+    An integration's own results are pinned by its binding's CID, which stands for that one partition.
+    """
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -112,6 +115,11 @@ class PublishedCollections:
         collection = self._host.collection(name)
         with self._host.ledger.reading() as tables:
             sequence, seals = tables.last_sequence(name), tables.seal_count(name)
+            bound = [row for row in tables.publications(name) if row.binding_cid == pin] if pin else []
+        if bound:
+            row = bound[-1]
+            partitions = dataset_partitions(self._host, collection, [row.partition_key], only=True, upto=row.sequence)
+            return Dataset(collection.shape, partitions, row.binding_cid)
         due = collection.partitions.due(self._host.clock.now())
         if pin not in (None, f"{sequence}:{due}"):
             try:

@@ -1,6 +1,5 @@
 """Makes an engine for a project, or for connected tables alone."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -48,7 +47,8 @@ def create_sqai(
     from sqai_defs.host.project import Project
 
     opened = project if isinstance(project, Project) else Project(project)
-    _refuse_near_misses(narrowing, opened.collection_names())
+    for name, meant in narrowing.misspelt_sources(opened.collection_names()):
+        raise UsageError("invalid_policy", f"The policy limits {name!r}. Did you mean {meant!r}?")
     return Engine(opened.collections, opened.policy.narrowed(narrowing), opened.shelf, opened.signer, limits=limits)
 
 
@@ -71,12 +71,3 @@ def _per_source(allowed: PerSource | None, argument: str) -> Mapping[str, Sequen
     for source, _, name in (entry.partition(".") for entry in allowed):
         grouped.setdefault(source, []).append(name)
     return grouped
-
-
-def _refuse_near_misses(policy: Policy, collections: Sequence[str]) -> None:
-    """A limit on a misspelt source would leave the real one open. A name far from all is a table yet to connect."""
-    limited = {*policy.allowed_fields, *policy.allowed_slots}
-    unlimited = {name.lower(): name for name in collections if name not in limited and policy.allows_source(name)}
-    for name in limited.difference(collections):
-        for match in difflib.get_close_matches(name.lower(), unlimited, 1, 0.8):
-            raise UsageError("invalid_policy", f"The policy limits {name!r}. Did you mean {unlimited[match]!r}?")

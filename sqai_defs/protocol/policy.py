@@ -1,6 +1,7 @@
 """What may be read and run. A policy is fixed when made, and combining two can only narrow."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -34,6 +35,18 @@ class Policy(Closed):
     def allows_function(self, name: str) -> bool:
         allowed = self.allowed_functions
         return allowed == "all-readonly" or name in allowed or f"{name.partition('.')[0]}.*" in allowed
+
+    def misspelt_sources(self, sources: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Each limited name that resembles one of `sources` which has no limits, and that source.
+
+        A source that isn't listed shows everything, so a slip would leave it open. A name far from all of them may be
+        a table that is yet to be connected.
+        """
+        for limits in (self.allowed_fields, self.allowed_slots):
+            unlimited = {name.lower(): name for name in sources if name not in limits and self.allows_source(name)}
+            for name in sorted(limits.keys() - sources):
+                for match in difflib.get_close_matches(name.lower(), unlimited, 1, 0.75):
+                    yield name, unlimited[match]
 
     def narrowed(self, other: "Policy") -> "Policy":
         """What both allow."""

@@ -6,7 +6,18 @@ import sys
 
 import pytest
 
-from tests.support.projects import declare, failing, http_slot, only, published, rows_reply, standing, wait_until
+from tests.support.projects import (
+    declare,
+    failing,
+    file_slot,
+    http_slot,
+    only,
+    published,
+    rows_reply,
+    standing,
+    wait_until,
+    write_rows,
+)
 from tests.support.provider import Reply
 
 
@@ -97,3 +108,12 @@ def test_a_terminated_worker_settles_what_it_measured(tmp_path, provider):
         worker.send_signal(signal.SIGTERM)
     report = only(project.status("orders"))
     assert (worker.returncode, report.status, report.error.code, report.usage.requests) == (1, "failed", "cancelled", 1)
+
+
+def test_large_files_that_take_turns_still_share_a_budget_that_is_just_enough(tmp_path):
+    sizes = [
+        write_rows(tmp_path, n, *((id, 1) for id in range(count))).stat().st_size
+        for n, count in enumerate([400_000, *[90_000] * 7])
+    ]
+    project = declare(tmp_path, {f"s{n}": file_slot(n) for n in range(8)}, budget={"bytes": sum(sizes)})
+    assert only(project.capture("orders")).usage.bytes == sum(sizes)

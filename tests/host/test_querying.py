@@ -135,3 +135,7 @@ def test_an_integrations_declared_result_is_the_answer_that_ask_gives(tmp_path):
     sq = create_sqai(project)
     assert stored["rows"] == [["6.50"]]
     assert stored["computation_hash"] == ok(sq.ask(total)).computation_hash
+    write_rows(tmp_path, "east", (1, "9.99"))
+    project.capture("orders")
+    project.integrate("orders")
+    assert ok(sq.replay(stored)).replay.identical
