@@ -132,7 +132,7 @@ def _read_duckdb(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
                 f"SET TimeZone = '{database_zone(attempt).key}'; "
                 "SET enable_external_access = false; SET lock_configuration = true"
             )
-            reader = connection.execute(statement, values).to_arrow_reader(BATCH_ROWS)
+            reader = connection.sql(statement, params=values).to_arrow_reader(BATCH_ROWS)
             yield from table_batches(reader, attempt.wanted, PLACE)
         except (duckdb.Error, OSError) as error:
             raise failure(f"duckdb.{type(error).__name__}", f"DuckDB failed: {attempt.quoted(error)}.") from None

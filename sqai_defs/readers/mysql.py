@@ -82,8 +82,8 @@ def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> It
     as_instants = statement(True) != statement(False) and _compares_instants(cursor, query, statement(True))
     cursor.execute(statement(as_instants))
     names = [column[0] for column in cursor.description]
-    kinds = {name: cursor.description[at][1] for name, at in positions(names, attempt.wanted, PLACE).items()}
     try:
+        kinds = {name: cursor.description[at][1] for name, at in positions(names, attempt.wanted, PLACE).items()}
         for batch in row_batches(names, cursor.fetchmany, attempt):
             batch.columns = {name: _typed(values, kinds[name], offset) for name, values in batch.columns.items()}
             yield batch

@@ -26,6 +26,19 @@ except ImportError:
     raise missing_extra("postgres", "A PostgreSQL slot") from None
 
 _BATCH_BYTES = 2 << 20
+_NUMERALS = ("numeric", "money")
+_NATIVE = (
+    "smallint",
+    "integer",
+    "bigint",
+    "real",
+    "double precision",
+    "boolean",
+    "bytea",
+    "date",
+    "timestamp with time zone",
+    "timestamp without time zone",
+)
 
 
 def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
@@ -83,44 +96,46 @@ def _bound(connection: adbc.AdbcConnection, query: str, attempt: Attempt) -> str
     numbered = sql_text.bound(query, "postgres", attempt.templates, declare)
     if "unknown" in kinds:
         _run(connection, f"PREPARE sqai ({', '.join(kinds)}) AS {numbered}")
-        with adbc.AdbcStatement(connection) as statement:
-            statement.set_sql_query(
-                "SELECT format_type(unnest(parameter_types), -1) FROM pg_prepared_statements WHERE name = 'sqai'"
-            )
-            kinds = pa.RecordBatchReader.from_stream(statement.execute_query()[0]).read_all()[0].to_pylist()
+        inferred = "SELECT format_type(unnest(parameter_types), -1) FROM pg_prepared_statements WHERE name = 'sqai'"
+        kinds = _texts(connection, inferred)
     settings = (f"(current_setting('sqai.p{index}')::{kind})" for index, kind in enumerate(kinds))
     return sql_text.bound(query, "postgres", attempt.templates, lambda value, is_time: next(settings))
+
+
+def _texts(connection: adbc.AdbcConnection, sql: str) -> list[str]:
+    with adbc.AdbcStatement(connection) as statement:
+        statement.set_sql_query(sql)
+        return list(pa.RecordBatchReader.from_stream(statement.execute_query()[0]).read_all()[0].to_pylist())
 
 
 def _stream(connection: adbc.AdbcConnection, query: str, attempt: Attempt) -> Iterator[RawBatch]:
     with adbc.AdbcStatement(connection) as statement, attempt.meter.interrupting(statement.cancel):
         statement.set_sql_query(query)
-        schema = pa.schema(statement.execute_schema())
-        wanted = positions(schema.names, attempt.wanted, PLACE)
-        selected = ", ".join(f"{_expression(schema.field(at), f'c{at}')} AS c{at}" for at in set(wanted.values()))
-        aliases = ", ".join(f"c{at}" for at in range(len(schema)))
-        statement.set_sql_query(f"SELECT {selected or 1} FROM ({query}\n) AS source ({aliases})")
+        names = pa.schema(statement.execute_schema()).names
+        wanted = positions(names, attempt.wanted, PLACE)
+        aliases = [f"c{at}" for at in range(len(names))]
+        source = f"({query}\n) AS source ({', '.join(aliases)})"
+        # The driver's own types hide too much: `money` is a bigint of cents there. COALESCE sees through a domain.
+        types = ", ".join(f"pg_typeof(COALESCE({alias}, NULL))::text" for alias in aliases)
+        no_row = f"(SELECT) AS one LEFT JOIN (SELECT * FROM {source} LIMIT 0) AS nothing ON true"
+        kinds = _texts(connection, f"SELECT unnest(ARRAY[{types}]) FROM {no_row}")
+        selected = ", ".join(f"{_expression(kinds[at], aliases[at])} AS c{at}" for at in set(wanted.values()))
+        statement.set_sql_query(f"SELECT {selected or 1} FROM {source}")
         statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
         with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
             for batch in table_batches(reader, None, PLACE):
-                columns = {name: batch.columns[f"c{at}"] for name, at in wanted.items()}
-                numeric = [name for name, at in wanted.items() if _is_numeral(schema.field(at))]
-                batch.columns = columns | {name: Numerals(columns[name]) for name in numeric}
+                columns = {name: batch.columns[aliases[at]] for name, at in wanted.items()}
+                numerals = {name: Numerals(columns[name]) for name, at in wanted.items() if kinds[at] in _NUMERALS}
+                batch.columns = columns | numerals
                 yield batch
 
 
-def _is_numeral(field: pa.Field) -> bool:
-    """The driver would give `money` as a count of cents."""
-    return (field.metadata or {}).get(b"ADBC:postgresql:typname") in (b"numeric", b"money")
-
-
-def _expression(field: pa.Field, column: str) -> str:
-    if pa.types.is_nested(field.type):
+def _expression(kind: str, column: str) -> str:
+    if kind in _NATIVE:
+        return column
+    if kind.endswith("[]"):
         return f"to_json({column})::text"
-    if _is_numeral(field):
-        return f"{column}::numeric::text"
-    is_foreign = isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type)
-    return f"{column}::text" if is_foreign else column
+    return f"{column}::numeric::text" if kind in _NUMERALS else f"{column}::text"
 
 
 def _why_not_connected(url: str, attempt: Attempt, words: str) -> SlotFailure:

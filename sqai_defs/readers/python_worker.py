@@ -1,4 +1,4 @@
-"""The process that runs a Python slot's callable. It sends its rows to `python_slot` in frames, then says it is done."""
+"""The process that runs a Python slot's callable. It sends the rows in frames, then says that it is done."""
 
 import os
 import pickle

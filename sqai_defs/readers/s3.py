@@ -39,6 +39,7 @@ class S3Files:
     def __init__(self, access: S3Access | None, attempt: Attempt) -> None:
         access, templates = access or S3Access(), attempt.templates
         self._attempt = attempt
+        self._listed: dict[str, int] = {}
         endpoint = access.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         self._endpoint = endpoint and templates.url(endpoint)
         keys = {name: getattr(access, name) for name in ("access_key", "secret_key", "session_token")}
@@ -60,7 +61,8 @@ class S3Files:
                 is_deep = len(parts) > fixed + 1 or parts[fixed] == "**"
                 selector = pyarrow.fs.FileSelector("/".join(parts[:fixed]), allow_not_found=True, recursive=is_deep)
                 found = [info for info in self._files.get_file_info(selector) if _matches(info.path.split("/"), parts)]
-        return {f"s3://{info.path}": info.mtime_ns for info in found if info.is_file}
+        self._listed = {f"s3://{info.path}": info.mtime_ns for info in found if info.is_file}
+        return self._listed
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
@@ -69,8 +71,9 @@ class S3Files:
         with closing(file):
             yield io.BufferedReader(_Object(self, name, file))
             with self.classified(name):
-                size = self._files.get_file_info(name.removeprefix("s3://")).size
-            if size != file.size():
+                after = self._files.get_file_info(name.removeprefix("s3://"))
+            # A listing may give fractions of a second, which a single object's time lacks.
+            if after.size != file.size() or after.mtime_ns // 10**9 != self._listed[name] // 10**9:
                 raise failure("file.changed", f"{name} was replaced while it was read.")
 
     @contextmanager

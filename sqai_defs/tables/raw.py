@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import compress
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
 
@@ -26,7 +26,7 @@ class Numerals:
     texts: pa.Array
 
 
-RawColumn = pa.Array | Numerals | list[Any]
+RawColumn: TypeAlias = pa.Array | Numerals | list[Any]
 Wanted = Sequence[str] | None
 """The source columns to read, or None for all."""
 Origin = Literal["cells", "documents", "table"]

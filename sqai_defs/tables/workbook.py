@@ -66,7 +66,7 @@ def read_workbook(
             spend(size)
             parts = _sheet_parts(archive)
             file.seek(0)
-            workbook = calamine.CalamineWorkbook.from_filelike(file)
+            workbook = calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
             tables = []
             for name in _sheet_names(workbook, sheet, content.place):
                 place = f"{content.place}, sheet {name!r}"

@@ -1,0 +1,116 @@
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import duckdb
+import pytest
+
+from tests.support.mariadb import MariaDB
+from tests.support.postgres import Postgres
+from tests.support.reading import Meter, fails, read
+
+HOURS = [datetime(2026, 10, 24, tzinfo=UTC) + timedelta(hours=hour) for hour in range(72)]
+SCHEMA = {"ts": "timestamp", "big": "integer?", "amount": "decimal(20,10)", "code": "string"}
+SLOW = {
+    "postgres": "select pg_sleep(60)::text as id",
+    "mysql": "select sleep(60) as id",
+    "sqlite": "with recursive r(n) as (select 1 union all select n + 1 from r) select max(n) as id from r",
+    "duckdb": "select max(hash(range)) as id from range(100000000000000)",
+}
+
+
+def statements(time_type, amount_type="decimal(20,10)", offset="+00:00"):
+    rows = (f"('{at:%Y-%m-%d %H:%M:%S}{offset}', 9007199254740993, '1884518522.1684267241', '001')" for at in HOURS)
+    return (
+        f"create table t (ts {time_type}, big bigint, amount {amount_type}, code text)",
+        f"insert into t values {','.join(rows)}",
+    )
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as server:
+        for statement in ("alter database postgres set timezone = 'Asia/Tokyo'", *statements("timestamptz")):
+            server.execute(statement)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def mysql():
+    with MariaDB() as server:
+        server.execute("set time_zone = '+00:00'", *statements("timestamp", offset=""))
+        yield server
+
+
+@pytest.fixture(params=list(SLOW))
+def database(request, tmp_path):
+    kind, path = request.param, tmp_path / "shop.db"
+    if kind in ("postgres", "mysql"):
+        return kind, request.getfixturevalue(kind).url()
+    with closing((sqlite3 if kind == "sqlite" else duckdb).connect(path)) as connection:
+        for statement in statements("text", "text") if kind == "sqlite" else statements("timestamptz"):
+            connection.execute(statement)
+        connection.commit()
+    return kind, f"{kind}:///{path}"
+
+
+def query(url, sql, schema=None, **options):
+    return read({"sql": {"url": url, "query": sql}}, schema or {"id": "string?"}, **options)
+
+
+def test_a_25_hour_day_is_exact(database):
+    sql = "select * from t where ts >= :start and ts < :end and code <> :item order by ts; -- :end"
+    rows = query(database[1], sql, SCHEMA, day="2026-10-25", zone="Europe/Rome", item="' or \\'1")
+    assert rows == [(at, 9007199254740993, Decimal("1884518522.1684267241"), "001") for at in HOURS[22:47]]
+
+
+def test_no_rows_still_need_their_columns(database):
+    assert query(database[1], "select * from t where 1 = 0", SCHEMA) == []
+    with fails("schema_invalid", "no column 'id'"):
+        query(database[1], "select * from t where 1 = 0")
+    with fails("provider_error"):
+        query(database[1], "select * from absent")
+
+
+@pytest.mark.parametrize("sql", ["delete from t", "select 1; drop table t", "select * into u from t"])
+def test_only_one_select_runs(database, sql):
+    with fails("configuration", "one SELECT"):
+        query(database[1], sql)
+
+
+def test_the_deadline_stops_a_query(database):
+    with fails("transport_timeout"):
+        query(database[1], SLOW[database[0]], meter=Meter(0.5))
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_a_wrong_password_is_fatal_and_a_stopped_server_is_not(request, kind):
+    server = request.getfixturevalue(kind)
+    with fails("authentication") as caught:
+        query(server.url(password="hunter2"), "select 1 as id")
+    assert "hunter2" not in caught.value.message
+    server.stop()
+    try:
+        with fails("provider_unavailable"):
+            query(server.url(), "select 1 as id")
+    finally:
+        server.start()
+
+
+def test_postgres_is_read_only_and_tells_a_lost_connection_from_a_bad_row(postgres):
+    postgres.execute("create sequence s")
+    with fails("provider_error", "read-only"):
+        query(postgres.url(), "select nextval('s') as id")
+    late = "select (case when n = 200000 then {} else '' end) as id from generate_series(1, 300000) n"
+    with fails("provider_unavailable"):
+        query(postgres.url(), late.format("pg_terminate_backend(pg_backend_pid())::text"))
+    with fails("provider_error"):
+        query(postgres.url(), late.format("(1 / (n - 200000))::text"))
+
+
+def test_postgres_types(postgres):
+    uuid = "00000000-0000-0000-0000-000000000001"
+    sql = f"""select '{uuid}'::uuid a, '{{"b": 1.0}}'::jsonb b, array[1.5] c, 12.34::money d where date '2026-01-02' = :partition"""
+    schema = {"a": "string", "b": "json", "c": "json", "d": "decimal(9,2)"}
+    assert query(postgres.url(), sql, schema, day="2026-01-02") == [(uuid, '{"b":1}', "[1.5]", Decimal("12.34"))]

@@ -1,0 +1,211 @@
+import csv
+import gzip
+import io
+import json
+import os
+import random
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import openpyxl
+import pyarrow.parquet as pq
+import pytest
+
+from sqai_defs.readers.peeking import peek
+from sqai_defs.readers.source import SlotSource
+from sqai_defs.tables import content, limits
+from sqai_defs.tables.types import contract_of
+from tests.support.outside import shared
+from tests.support.reading import Meter, fails, read, request_for
+from tests.support.s3 import S3
+
+SCHEMA = {"id": "integer", "unit_price": "decimal(9,2)", "note": "string?"}
+CLEAN = "id,unit_price,note\n1,2.50,é\n2,3,\n"
+ROWS = [(1, Decimal("2.5"), "é"), (2, 3, None)]
+
+
+@pytest.fixture
+def read_file(tmp_path):
+    def run(data, name="t.csv", schema=SCHEMA, slot=None, file=None, **options):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return read({"file": {"path": name, **(file or {})}, **(slot or {})}, schema, directory=tmp_path, **options)
+
+    return run
+
+
+def workbook(*rows):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["About"])
+    sheet = book.create_sheet("Data")
+    for row in rows:
+        sheet.append(row)
+    book.save(saved)
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("t.csv", CLEAN.encode("utf-8-sig")),
+        ("t.csv", CLEAN.replace("\n", "\r\n").replace(",", "\t").encode("utf-16")),
+        ("t.csv", CLEAN.replace("\n", "\r")),
+        ("t.csv", 'Sales "Q1\n\nNote; Unit Price ;ID;x\né;2,50;1;\n;;;\n  \n;3;2;z'),
+        ("t.csv", "id, unit_price, note\n1, 2.50, é\n2, 3, \n"),
+        ("t.csv.gz", gzip.compress(CLEAN[:9].encode()) + gzip.compress(CLEAN[9:].encode())),
+        ("t.json", '{"data": [{"id": 1, "unitPrice": 2.50, "note": "é"}, {"id": "2", "unitPrice": 3}]}'),
+        ("t.jsonl", '{"id": 1, "unit_price": 2.5, "note": "é"}\r\n\n{"id": 2, "unit_price": "3"}'),
+        (
+            "t.xlsx",
+            workbook([], [None, "Sales"], [None, "id", "Unit price", "note"], [None, 1, 2.5, "é"], [], [None, 2, "3"]),
+        ),
+    ],
+    ids=range(9),
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(read_file, name, data):
+    assert read_file(data, name) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("t.csv", CLEAN + "\n1.5,1,\n", ["t.csv, row 3 (line 5), column 'id': '1.5'"]),
+        ("t.csv", CLEAN + "3,1.005,\n", ["row 3", "'unit_price'", "1.005"]),
+        ("t.csv", CLEAN + "3,1\n", ["row 3 (line 4)", "2 cells"]),
+        ("t.csv", CLEAN + ",1,\n", ["row 3", "null"]),
+        ("t.csv", CLEAN + '3,1,"open\n4,1,x\n', ["line 4", "quote"]),
+        ("t.csv", CLEAN + '3,1,"open\n4,1,"x"\n', ["line 4", "quote"]),
+        ("t.csv", "id,price,note\n", ["no column 'unit_price'", "Did you mean 'price'"]),
+        ("t.csv", CLEAN.encode("cp1252"), ["line 2", "`encoding`"]),
+        ("t.csv", "", ["empty"]),
+        ("t.csv.gz", gzip.compress(CLEAN.encode())[:-8], ["cut short"]),
+        ("t.jsonl", '{"id": 1, "unit_price": 1}\n{"id": 2', ["line 2"]),
+        ("t.json", '[{"id": 1}]', ["'unit_price'", "missing"]),
+        ("t.parquet", "PAR1", ["Parquet"]),
+        ("t.xlsx", workbook(list(SCHEMA), [1, 2, "#DIV/0!"]), ["line 2", "#DIV/0!"]),
+        ("t.xlsx", workbook(list(SCHEMA), [1, 2, "=A1"]), ["never calculated"]),
+    ],
+    ids=range(15),
+)
+def test_bad_input_names_its_place_and_cause(read_file, name, data, words):
+    with fails("schema_invalid", *words):
+        read_file(data, name)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_block_boundary_gives_what_the_csv_module_wrote(read_file, monkeypatch, seed):
+    monkeypatch.setattr(content, "BLOCK_BYTES", 7 + seed)
+    monkeypatch.setattr(limits, "MIB", 1)
+    choose = random.Random(seed).choices
+    rows = [(row, "".join(choose('a,"\r\né ', k=row % 6))) for row in range(40)]
+    csv.writer(text := io.StringIO()).writerows([("id", "text"), *rows])
+    assert read_file(text.getvalue() + '40,5" nail', schema={"id": "integer", "text": "string"}) == [
+        *rows,
+        (40, '5" nail'),
+    ]
+
+
+def test_large_cells_pass_and_the_limits_hold(read_file):
+    assert read_file(f"a\n{'x' * 100_000}\n", schema={"a": "string"}) == [("x" * 100_000,)]
+    with fails("limit_exceeded", "16 MiB"):
+        read_file(f"a\n{'x' * (limits.CELL_BYTES + 1)}\n", schema={"a": "string"})
+    with fails("limit_exceeded", "100 levels"):
+        read_file("[" * 1_000_000, "t.json")
+
+
+def test_a_hidden_value_is_not_quoted(read_file):
+    with fails("schema_invalid", "policy hides") as caught:
+        read_file(CLEAN + "3,private,\n", allowed_fields={"c": ["id"]})
+    assert "private" not in caught.value.message
+
+
+def test_skip_when_drops_totals_even_short_ones(read_file):
+    skip = {"skip_when": {"column": "id", "op": "eq", "value": "Total"}}
+    assert read_file(CLEAN + "Total,5.50,\nTotal,5.50\n", slot=skip) == ROWS
+    with fails("schema_invalid", "oops"):
+        read_file(CLEAN + "oops,1,\n", slot={"skip_when": {"column": "id", "op": "is_null"}})
+
+
+def test_markers_and_expectations(read_file):
+    rows = read_file(
+        CLEAN, slot={"unavailable_when": {"column": "unit_price", "op": "gt", "value": 2.505}, "expect_rows": 2}
+    )
+    assert rows == ROWS[:1]
+    assert rows.partial == ["unavailable_when: 1 of 2 rows had no data", "expect_rows: 1 of 2 rows"]
+    with fails("provider_unavailable") as caught:
+        read_file(CLEAN, slot={"unavailable_when": {"column": "id", "op": "in", "values": [1, 2]}})
+    assert caught.value.definite
+
+
+@pytest.mark.parametrize(("day", "hours"), [("2026-03-29", 23), ("2026-10-25", 25)])
+def test_a_window_holds_a_short_or_long_day(read_file, day, hours):
+    start = datetime.fromisoformat(day).replace(tzinfo=UTC)
+    data = "at\n" + "".join(f"{(start + timedelta(hours=hour)).isoformat()}\n" for hour in range(-30, 50))
+    options = {"slot": {"window": "at"}, "day": day, "zone": "Europe/Rome"}
+    assert len(read_file(data, schema={"at": "timestamp"}, **options)) == hours
+    assert read_file(f"at\n{day}\n2026-03-30\n", schema={"at": "date"}, **options) == [(date.fromisoformat(day),)]
+
+
+def test_a_duplicate_identity_is_found_among_spilled_keys(read_file):
+    data = "a,b\n" + "".join(f"key-number-{row // 2},{row % 2}\n" for row in range(150_000))
+    options = {"schema": {"a": "string", "b": "integer"}, "identity": ["a", "b"]}
+    assert len(read_file(data, **options)) == 150_000
+    with fails("duplicate_identity", "row 150001", "row 4:", "'key-number-1'"):
+        read_file(data + "key-number-1,1\n", **options)
+
+
+def test_globs(tmp_path):
+    for age, name in enumerate(["b.csv", "a.csv", "~$a.csv", "deep/c.csv"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"id\n{age}\n")
+        os.utime(tmp_path / name, (age, age))
+
+    def ids(file, **slot):
+        return read({"file": file, **slot}, {"id": "integer"}, directory=tmp_path)
+
+    assert ids({"path": f"{tmp_path}/**/*.csv"}) == [(1,), (0,), (3,)]
+    assert ids({"path": "*.csv", "pick": "latest"}) == [(1,)]
+    assert ids({"path": "*.csv"}, expect_files=3).partial == ["expect_files: 2 of 3 files"]
+    with fails("source_missing"):
+        ids({"path": "*.tsv"})
+    with fails("provider_unavailable"):
+        ids({"path": "late.csv"}, missing="unavailable")
+
+
+def test_peek_proposes_a_schema(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN)
+    result = peek(SlotSource(file={"path": "t.csv"}), request_for({}, directory=tmp_path), Meter(), 1)
+    assert result.proposed == {"id": "integer", "unit_price": "decimal(18,2)", "note": "string?"}
+    assert result.rows.num_rows == 1
+
+
+def test_csv_spectrum():
+    for path in shared("data/formats/csv-spectrum").glob("*.csv"):
+        expected = json.loads(path.with_suffix(".json").read_text())
+        rows = read({"file": {"path": str(path)}}, dict.fromkeys(expected[0], "string"))
+        assert rows == [tuple(row.values()) for row in expected], path
+
+
+def test_parquet_testing():
+    for path in shared("data/formats/parquet").glob("*.parquet"):
+        table = pq.read_table(path)
+        schema = {field.name: str(contract_of(field.type).or_null()) for field in table.schema}
+        rows = read({"file": {"path": str(path), "null_values": ["NaN"]}}, schema)
+        assert len(rows) == table.num_rows
+        for name, values in zip(schema, zip(*rows, strict=True), strict=True):
+            if schema[name].startswith(("integer", "decimal", "number", "boolean")):
+                assert list(values) == [value if value == value else None for value in table[name].to_pylist()], path
+
+
+def test_s3_reads_1001_objects_and_tells_an_outage():
+    with S3() as server:
+        bucket, files = server.create_bucket(), server.filesystem()
+        for number in range(1001):
+            with files.open_output_stream(f"{bucket}/in/{number:04}.csv") as stream:
+                stream.write(b"id\n%d\n" % number)
+        access = {key: getattr(server, key) for key in ("endpoint", "region", "access_key", "secret_key")}
+        rows = read({"file": {"path": f"s3://{bucket}/in/*.csv", "s3": access}}, {"id": "integer"}, meter=Meter(600))
+        assert rows == [(number,) for number in range(1001)]
+        with fails("source_missing"):
+            read({"file": {"path": f"s3://{bucket}/late.csv", "s3": access}}, {"id": "integer"})
+    with fails("provider_unavailable"):
+        read({"file": {"path": f"s3://{bucket}/in/0000.csv", "s3": access}}, {"id": "integer"})

@@ -1,0 +1,192 @@
+import gzip
+import json
+import logging
+import sqlite3
+from decimal import Decimal
+
+import pytest
+
+from tests.support.provider import Provider, Reply
+from tests.support.reading import Meter, fails, read
+from tests.support.web_servers import Datasette, Nginx
+
+ID = {"id": "integer"}
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
+        yield running
+
+
+def page(*ids, **rest):
+    return Reply(json={"data": [{"id": number} for number in ids], **rest})
+
+
+def get(url, *, meter=None, allowed_hosts=(), **http):
+    return read({"http": {"url": url, "rows": "data", **http}}, ID, meter=meter, allowed_hosts=allowed_hosts)
+
+
+def test_a_server_that_caps_its_pages(provider):
+    url = provider.on("/", lambda r: page(*range(250)[int(r.query["at"]) :][:50], total=250))
+    rows = get(url, total="total", paginate={"offset": "at", "limit": "limit", "size": 100})
+    assert rows == [(number,) for number in range(250)] and not rows.partial
+
+
+def test_short_pages_and_empty_pages_with_a_cursor(provider):
+    assert len(get(provider.on("/", page(1, 2, 3), page(4, 5), page(6, 7, 8), page()), paginate={"page": "p"})) == 8
+    url = provider.on("/c", page(1, c="a b&"), page(c="B"), page(2, c=None))
+    assert get(url, paginate={"cursor": "c", "param": "after"}) == [(1,), (2,)]
+    assert provider.seen("/c")[1].query == {"after": "a b&"}
+
+
+@pytest.mark.parametrize("second", [{"error": {"code": 7}}, {"data": [], "error": "busy"}, {"message": "busy"}])
+def test_an_error_under_200_fails(provider, second):
+    with fails("provider_error" if "error" in second else "schema_invalid", "page 2"):
+        get(provider.on("/", page(1), Reply(json=second)), paginate={"page": "p"})
+
+
+def test_cycles_and_ignored_paging_fail_at_once(provider):
+    with fails("incomplete_read"):
+        get(provider.on("/a", page(1, c="A"), page(2, c="B"), page(3, c="A")), paginate={"cursor": "c", "param": "c"})
+    with fails("incomplete_read"):
+        get(provider.on("/b", page(1)), paginate={"page": "p"})
+    assert (len(provider.seen("/a")), len(provider.seen("/b"))) == (3, 2)
+
+
+def test_unfinished_paging_is_never_complete(provider):
+    url = provider.on("/", page(1, total=2), page(total=2))
+    assert get(url, total="total", paginate={"page": "p"}).partial == ["total: 1 of 2 rows"]
+    assert "max_pages" in get(provider.on("/", page(1)), max_pages=1, paginate={"page": "p"}).partial[0]
+    with fails("incomplete_read", "Link"):
+        get(provider.on("/", Reply(json={"data": []}, headers={"Link": '</2>; rel="next"'})))
+    with fails("incomplete_read", "links.next"):
+        get(provider.on("/", page(1, links={"next": "/2"})), paginate={"next_url": "link.next"})
+
+
+@pytest.mark.parametrize(
+    ("reply", "limits", "code"),
+    [
+        (Reply(body="x" * 200, headers={"Content-Length": 500}), {}, "provider_unavailable"),
+        (Reply(hang_up=True), {}, "provider_unavailable"),
+        (Reply(body='{"data": []}', drip=0.02), {"timeout": 0.4}, "transport_timeout"),
+        (Reply(delay=30), {"timeout": 0.4}, "transport_timeout"),
+        (
+            Reply(body=gzip.compress(b" " * 10**7), headers={"Content-Encoding": "gzip"}),
+            {"bytes": 10**6},
+            "budget_exhausted",
+        ),
+        (Reply(503), {}, "provider_unavailable"),
+        (Reply(401), {}, "authentication"),
+        (Reply(403), {}, "authorization"),
+        (Reply(403, headers={"x-ratelimit-remaining": 0}), {}, "provider_rate_limit"),
+        (Reply(429, json={"error": {"code": "insufficient_quota"}}), {}, "provider_error"),
+        (Reply(404), {}, "source_missing"),
+        (Reply(206, json={"data": []}), {}, "provider_error"),
+    ],
+)
+def test_faults_have_their_class(provider, reply, limits, code):
+    with fails(code):
+        get(provider.on("/", reply), meter=Meter(**limits))
+
+
+def test_a_rate_limit_is_reported_with_no_second_request(provider):
+    with fails("provider_rate_limit") as caught:
+        get(provider.on("/", Reply(429, headers={"Retry-After": 3600})))
+    assert (caught.value.retry_after, len(provider.requests)) == (3600, 1)
+
+
+def test_a_token_is_refreshed_once(provider):
+    tokens = provider.on("/token", *(Reply(json={"access_token": f"token-{n}"}) for n in range(5)))
+    auth = {"oauth2": {"token_url": tokens, "client_id": "me", "client_secret": "s3cret"}}
+    assert get(provider.on("/", page(1), Reply(401), page(2), page()), auth=auth, paginate={"page": "p"}) == [
+        (1,),
+        (2,),
+    ]
+    assert [request.headers["Authorization"][-1] for request in provider.seen("/")] == list("0011")
+    with fails("authentication"):
+        get(provider.on("/never", Reply(401)), auth=auth)
+    assert len(provider.seen("/never")) == 2
+
+
+def test_secrets_reach_no_message_or_log(provider, monkeypatch, caplog):
+    monkeypatch.setenv("K", "hunter2/+&x")
+    caplog.set_level(logging.INFO)
+    url = provider.on("/", lambda r: Reply(400, body=f"{r.target} {r.query} {r.headers['Authorization']}"))
+    with fails("provider_error") as caught:
+        get(url.replace("//", "//me:hunter3@") + "?api_key=hunter4", params={"k": "${K}"})
+    assert provider.requests[0].query == {"api_key": "hunter4", "k": "hunter2/+&x"}
+    assert "hunter" not in caught.value.message + caplog.text
+
+
+def test_links_stay_on_allowed_hosts_and_credentials_at_home(provider):
+    with Provider() as other:
+        url = provider.on("/", Reply(302, headers={"Location": other.on("/", page(1)) + "?k=hunter2"}))
+        options = {"auth": {"api_key": {"param": "k", "value": "hunter2"}}, "headers": {"X-Tenant": "t"}}
+        with fails("egress_denied", "allowed_hosts"):
+            get(url, **options)
+        assert not other.requests
+        assert get(url, allowed_hosts=["127.0.0.1"], **options) == [(1,)]
+        assert not other.requests[0].query and "X-Tenant" not in other.requests[0].headers
+
+
+def test_graphql_with_nested_fields_and_exact_numbers(provider):
+    body = '{"data": {"edges": [{"node": {"v": %s}}], "info": {"end": "A", "more": %s}}}'
+    url = provider.on("/", Reply(body=body % ("1884518522.1684267241", "true")), Reply(body=body % ("null", "false")))
+    http = {"url": url, "graphql": {"query": "query($after: String) {edges}"}, "rows": "data.edges"}
+    http["paginate"] = {"cursor": "data.info.end", "param": "after", "more": "data.info.more"}
+    rows = read({"http": http, "columns": {"v": "node.v"}}, {"v": "decimal(20,10)?"})
+    assert rows == [(Decimal("1884518522.1684267241"),), (None,)]
+    assert provider.requests[1].json["variables"] == {"after": "A"}
+
+
+def test_a_proxy_and_a_shared_rate_limit(provider):
+    with Provider() as proxy:
+        proxy.on("/", page(1))
+        for _ in range(3):
+            assert get(provider.url("/"), proxy=proxy.url(), rate_limit="1/500ms") == [(1,)]
+        assert not provider.requests and proxy.requests[2].at - proxy.requests[0].at > 0.5
+
+
+def test_nginx_with_tls_gzip_and_limit_req():
+    with Nginx() as nginx:
+        http = {"url": f"https://127.0.0.1:{nginx.port}/slow.csv", "ca_bundle": str(nginx.folder / "cert.pem")}
+        with fails("authentication"):
+            read({"http": {"url": http["url"]}}, ID)
+        assert read({"http": http}, ID) == [(1,), (2,)]
+        with fails("provider_rate_limit"):
+            read({"http": http}, ID)
+
+
+def test_datasette_paging(tmp_path):
+    database = sqlite3.connect(tmp_path / "d.db")
+    database.execute("create table t (id integer primary key)")
+    database.executemany("insert into t values (?)", expected := [(number,) for number in range(250)])
+    database.commit()
+    database.close()
+    with Datasette(tmp_path / "d.db") as server:
+        url = f"http://127.0.0.1:{server.port}/d/t.json?_shape=objects"
+        for paginate in ({"next_url": "next_url"}, {"link_header": True}, {"cursor": "next", "param": "_next"}):
+            assert get(url, rows="rows", paginate=paginate) == expected
+
+
+def model(provider, meter, reason="stop", **message):
+    answer = {
+        "choices": [{"finish_reason": reason, "message": message}],
+        "usage": {"prompt_tokens": 10, "completion_tokens": 5},
+    }
+    provider.on("/v1/chat/completions", Reply(json=answer))
+    source = {"url": provider.url("/v1"), "model": "m", "prompt": "List", "prices": {"input": 0.15, "output": 2}}
+    return read({"model": source}, ID, meter=meter)
+
+
+def test_a_model_is_capped_before_the_call_and_charged_what_it_used(provider):
+    with fails("budget_exhausted"):
+        model(provider, Meter(tokens=100))
+    assert not provider.requests
+    assert model(provider, meter := Meter(), content=json.dumps({"rows": [{"id": 1}]})) == [(1,)]
+    assert (meter.used["tokens"], meter.used["cost_units"]) == (15, 12)
+    with fails("safety_refusal"):
+        model(provider, Meter(), refusal="No.")
+    with fails("incomplete_read"):
+        model(provider, Meter(), "length", content='{"rows": []}')
