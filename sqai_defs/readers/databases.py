@@ -62,6 +62,7 @@ def _database_file(url: str, attempt: Attempt) -> Path:
 def _read_sqlite(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
     zone = database_zone(attempt)
     values: list[str] = []
+    met_other_text = False
 
     def bind(value: str, is_time: bool) -> str:
         values.append(attempt.templates.moment(value).astimezone(zone).isoformat() if is_time else value)
@@ -83,7 +84,6 @@ def _read_sqlite(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
             return 0
         return (first > second) - (first < second)
 
-    met_other_text = False
     statement = sql_text.bound(query, "sqlite", attempt.templates, bind)
     location = f"{_database_file(url, attempt).as_uri()}?mode=ro"
     try:

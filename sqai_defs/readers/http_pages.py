@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -92,7 +92,7 @@ class _Pager:
             digest.update(document.text_at(path))
             batches = document.batches(path, wanted)
         else:
-            content.chunks = (digest.update(chunk) or chunk for chunk in content.chunks)
+            content.chunks = _observed(content.chunks, digest.update)
             layout = replace(layout_of(source), format=format, encoding=source.encoding or response.charset_encoding)
             batches = parse(content, layout, wanted)
         before = self._rows
@@ -189,6 +189,12 @@ class _Pager:
             return None
         self._position += 1 if paginate.page else rows
         return self._call({str(paginate.page or paginate.offset): self._position})
+
+
+def _observed(chunks: Iterator[bytes], observe: Callable[[bytes], None]) -> Iterator[bytes]:
+    for chunk in chunks:
+        observe(chunk)
+        yield chunk
 
 
 def _continuation(document: Document | None) -> str | None:

@@ -160,7 +160,7 @@ class Session:
         request = httpx2.Request(
             "GET" if body is None else "POST",
             url,
-            headers={name: value.encode() for name, value in headers.items()},
+            headers={name.encode(): value.encode() for name, value in headers.items()},
             content=body,
             extensions={"timeout": timeout, "trace": trace},
         )

@@ -21,7 +21,7 @@ from sqai_defs.tables.raw import Numerals, RawBatch, positions
 
 try:
     import adbc_driver_manager as adbc
-    import adbc_driver_postgresql
+    import adbc_driver_postgresql  # type: ignore[import-untyped]
 except ImportError:
     raise missing_extra("postgres", "A PostgreSQL slot") from None
 

@@ -243,7 +243,7 @@ class _Body:
     def _ragged(self, records: bytes) -> Iterator[RawBatch]:
         for row, (line, cells) in enumerate(self._records(records, self.lines), self.rows):
             if len(cells) != self._width:
-                columns = {name: cells[at : at + 1] or [None] for name, at in self.positions.items()}
+                columns = {name: [cells[at] if at < len(cells) else None] for name, at in self.positions.items()}
                 defect = (
                     f"it has {len(cells)} cells where the header has {self._width}. Quote cells that hold "
                     f"{self._grammar.delimiter!r} or, if the row isn't data, drop it with `skip_when`"

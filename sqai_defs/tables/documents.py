@@ -29,6 +29,10 @@ def _undecodable(place: str, error: Exception) -> SlotFailure:
     return invalid(f"{place} is not valid JSON ({str(error)[:120]}).{advice}")
 
 
+def _opening(text: Any) -> bytes:
+    return bytes(memoryview(text)[:1])
+
+
 class Document:
     """A JSON text whose parts are decoded only when asked for, so that its rows can be read a batch at a time."""
 
@@ -55,7 +59,7 @@ class Document:
             raise _undecodable(self.place, error) from None
 
     def _opened(self, text: Any) -> dict[str, Any] | list[Any] | None:
-        decode = {b"{": _members, b"[": _items}.get(bytes(memoryview(text)[:1]))
+        decode = {b"{": _members, b"[": _items}.get(_opening(text))
         return self._decoded(decode, text) if decode else None
 
     def text_at(self, path: str | None) -> Any:
@@ -74,13 +78,13 @@ class Document:
 
     def keys(self, path: str | None = None) -> list[str]:
         text = self.text_at(path)
-        if text is ABSENT or memoryview(text)[:1] != b"{":
+        if text is ABSENT or _opening(text) != b"{":
             return []
         return list((self._opened(text) if path else self._top) or ())
 
     def is_list(self, path: str | None) -> bool:
         text = self.text_at(path)
-        return text is not ABSENT and memoryview(text)[:1] == b"["
+        return text is not ABSENT and _opening(text) == b"["
 
     def only_list(self) -> str | None:
         """The key of the one list in a document that wraps its rows in an object."""

@@ -7,9 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from itertools import islice
-from operator import getitem
 from typing import Any
 from xml.etree import ElementTree
 
@@ -66,12 +64,13 @@ def read_workbook(
             spend(size)
             parts = _sheet_parts(archive)
             file.seek(0)
-            workbook = calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            workbook = calamine.CalamineWorkbook.from_filelike(file)
             tables = []
             for name in _sheet_names(workbook, sheet, content.place):
                 place = f"{content.place}, sheet {name!r}"
                 errors = _survey(archive.read(parts[name]), place, null_values)
-                tables.append(_table(_rows(workbook.get_sheet_by_name(name), errors), place, wanted, header_row))
+                cells = workbook.get_sheet_by_name(name, load_merged_cells=False)
+                tables.append(_table(_rows(cells, errors), place, wanted, header_row))
         except (zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError, calamine.CalamineError):
             raise invalid(
                 f"{content.place} is not a readable xlsx workbook. It may be damaged, locked with a password, "
@@ -83,7 +82,7 @@ def read_workbook(
     rows_before = 0
     while (rows := list(islice(filled, BATCH_ROWS))) or not rows_before:
         values = {name: [_value(row[at]) for _, row in rows] for name, at in columns.items()}
-        yield RawBatch(values, len(rows), "cells", table.place, rows_before, partial(getitem, [n for n, _ in rows]))
+        yield RawBatch(values, len(rows), "cells", table.place, rows_before, [line for line, _ in rows].__getitem__)
         rows_before += len(rows) or 1
 
 
