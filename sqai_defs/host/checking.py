@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from pydantic import Field
 
 from sqai_defs.host.base import Host
-from sqai_defs.host.collection import Collection
-from sqai_defs.host.planning import Planner
+from sqai_defs.host.collection import Collection, Slot
+from sqai_defs.host.planning import Planner, naming
 from sqai_defs.host.published import current_publications, incompatibility
 from sqai_defs.host.reports import Problem, Reported
 from sqai_defs.host.results import ResultProgram
 from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError, did_you_mean
 from sqai_defs.protocol.policy import Policy
-from sqai_defs.readers.admission import UNSET_VARIABLE
+from sqai_defs.readers.admission import admit_effect_free, check_references
 
 
 class Checked(Reported):
@@ -49,17 +49,11 @@ def _check(host: Host, policy: Policy, name: str) -> Checked:
     checked.slots, checked.fields = len(collection.slots), len(collection.declaration.schema_)
     checked.partitions = len(collection.expected_keys(host.clock.now()))
     key = collection.partitions.key(0)
-    planner, seen = Planner(host, collection, key), set()
+    planner, failed = Planner(host, collection, key), set()
     for slot in collection.slots.values():
-        try:
-            planner.declared(slot.name)
-        except SqaiError as error:
-            # A machine that only checks declarations need not hold their secrets.
-            if error.code == UNSET_VARIABLE:
-                checked.warnings += [] if id(slot.declared) in seen else [error.message]
-            elif id(slot.declared) not in seen:
-                checked.problems.append(Problem.of(error))
-            seen.add(id(slot.declared))
+        # The slots of one `for_each` would all say the same.
+        if id(slot.declared) not in failed and not _admit(planner, slot, checked):
+            failed.add(id(slot.declared))
     if policy.allows_source(name):
         try:
             ResultProgram(host, collection, policy, [_without_rows(collection, key)])
@@ -69,6 +63,24 @@ def _check(host: Host, policy: Policy, name: str) -> Checked:
         checked.warnings.append("The policy doesn't allow this source, so it can be captured but not integrated.")
     checked.warnings += [*_unknown_in_policy(collection, policy), *_stranded(host, collection)]
     return checked
+
+
+def _admit(planner: Planner, slot: Slot, checked: Checked) -> bool:
+    try:
+        with naming(slot.name):
+            try:
+                check_references(slot.declared, planner.request(slot))
+            except SqaiError as error:
+                # A machine that only checks declarations need not hold their secrets. SQL needs its URL's dialect.
+                checked.warnings.append(f"Slot {slot.name}: {error.message}")
+                if slot.declared.sql is None:
+                    admit_effect_free(slot.declared, planner.request(slot))
+                return False
+            planner.declared(slot.name)
+    except SqaiError as error:
+        checked.problems.append(Problem.of(error))
+        return False
+    return True
 
 
 def _without_rows(collection: Collection, key: str) -> DatasetPartition:

@@ -22,6 +22,7 @@ from sqai_defs.protocol.usage import accounting_contract
 from sqai_defs.protocol.values import schema_from_wire
 from sqai_defs.readers import admission
 from sqai_defs.readers.request import ROW_NUMBER, ReadRequest
+from sqai_defs.readers.secrets import MASK
 from sqai_defs.readers.source import SlotSource
 from sqai_defs.storage.ledger import ExecutionRow, Record, RevisionRow, Tables
 
@@ -116,7 +117,7 @@ class Planner:
         source = SlotSource.model_validate(program.reader["source"])
         if canonical(admission.program(source, self._host.directory)) != canonical(program.reader):
             raise self._changed(name, "its code has changed")
-        if admission.MASK in record.text:
+        if MASK in record.text:
             raise self._changed(name, "it has changed, and its earlier form held a secret, which isn't kept")
         schema = schema_from_wire(stored.union["schema"])
         if not program.identity:

@@ -171,13 +171,18 @@ def _module_hash(module: str, directory: Path) -> str:
     return hashlib.sha256(Path(spec.origin).read_bytes()).hexdigest()
 
 
-def endpoint(source: SlotSource, request: ReadRequest) -> str:
+def check_references(source: SlotSource, request: ReadRequest) -> None:
+    """Every `${…}` has a value."""
     templates = Templates(request)
-    # An unset variable is reported now, before any slot is dispatched.
     for _, text in texts_in(source.reader.model_dump(mode="json", exclude_defaults=True)):
         for found in MARKUP.finditer(text) if "${" in text else ():
             if found["reference"] is not None:
                 templates.reference(found["reference"])
+
+
+def endpoint(source: SlotSource, request: ReadRequest) -> str:
+    check_references(source, request)  # now, before any slot is dispatched
+    templates = Templates(request)
     if source.python:
         return source.python.call
     if source.file:

@@ -155,7 +155,7 @@ def test_check_calls_no_provider_and_needs_no_secrets(tmp_path, provider):
         tmp_path,
         HEAD + f"slots:\n  a: {{http: {{url: '{url}'}}}}\n  b: {{sql: {{url: '${{NOT_SET_HERE}}', query: select 1}}}}",
     )
-    load(tmp_path, HEAD + "slots:\n  a: {python: {call: 'os:getcwd'}}", "untrusted")
+    load(tmp_path, HEAD + "slots:\n  a: {python: {call: 'json:dumps'}}", "untrusted")
     orders, untrusted = Project(tmp_path).check().collections
     assert (orders.problems, provider.requests) == ([], [])
     assert "NOT_SET_HERE" in orders.warnings[0]
