@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ import pyarrow.csv
 from sqai_defs.tables import limits
 from sqai_defs.tables.arrays import from_numpy, text_array, text_parts
 from sqai_defs.tables.content import Content
+from sqai_defs.tables.numerals import PLAIN
 from sqai_defs.tables.raw import (
     HEADER_LINES,
     RawBatch,
@@ -94,10 +95,11 @@ def _first_lines(head: bytes, grammar: _Grammar) -> Iterator[_Header]:
     """Each line as a header. One that isn't well formed, as a title may not be, has no names."""
     start = 0
     while match := grammar.record.match(head, start) or re.compile(rb"[^\r\n]*+(\r\n|\n|\r)").match(head, start):
-        if head.count(grammar.delimiter.encode(), start, match.end()) >= limits.COLUMNS and not start:
+        is_too_wide = head.count(grammar.delimiter.encode(), start, match.end()) >= limits.COLUMNS
+        if is_too_wide and not start:
             raise limits.exceeded(f"The header has more than the limit of {limits.COLUMNS} columns.")
         start = match.end()
-        yield _Header(grammar, grammar.cells(match[0]) if match.re is grammar.record else [], start)
+        yield _Header(grammar, grammar.cells(match[0]) if match.re is grammar.record and not is_too_wide else [], start)
 
 
 def _find_header(head: bytes, place: str, wanted: Wanted, delimiters: str, header_row: int | None) -> _Header:
@@ -110,6 +112,7 @@ def _find_header(head: bytes, place: str, wanted: Wanted, delimiters: str, heade
     for header in chain.from_iterable(map(lines, delimiters)):
         found = sum(map(bool, candidates(header.names, wanted).values()))
         if found == len(wanted):
+            _refuse_rows_above(header, lines(header.grammar.delimiter), place)
             return header
         if found > most:
             closest, most = header, found
@@ -117,6 +120,18 @@ def _find_header(head: bytes, place: str, wanted: Wanted, delimiters: str, heade
         advice = "`encoding`" if b"\0" in head[:1000] else "`delimiter` and `header_row`"
         raise no_header(place, closest.names if closest else [], wanted, advice)
     return closest
+
+
+def _refuse_rows_above(header: _Header, lines: Iterator[_Header], place: str) -> None:
+    """Sorting a file can sink its header among the rows, and those above it must not pass for titles."""
+    for number, line in enumerate(takewhile(lambda line: line.end < header.end, lines), 1):
+        is_full = len(line.names) == len(header.names) and all(line.names)
+        # Of two cells, a label and a number are a usual title.
+        cells = line.names if len(line.names) > 2 else line.names[:1]
+        if is_full and any(map(PLAIN.fullmatch, cells)):
+            raise invalid(
+                f"{place}, line {number} looks like a row, but is above the header. Move it, or set `header_row`."
+            )
 
 
 def _header_without_schema(readings: list[list[_Header]], place: str) -> _Header:

@@ -13,7 +13,7 @@ import numpy as np
 from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.tables import json_text, limits
 from sqai_defs.tables.content import BLOCK_BYTES, Content
-from sqai_defs.tables.raw import RawBatch, Wanted, candidates, invalid, listing, positions
+from sqai_defs.tables.raw import RawBatch, Wanted, folded, invalid, listing, positions
 
 ABSENT: Any = object()
 
@@ -89,7 +89,11 @@ class Document:
     def only_list(self) -> str | None:
         """The key of the one list in a document that wraps its rows in an object."""
         lists = [key for key in self.keys() if self.is_list(key)]
-        return lists[0] if len(lists) == 1 else None
+        if len(lists) != 1:
+            return None
+        # An empty list among other members may be anything, such as the details of an error.
+        is_empty = re.match(rb"\[\s*\]", memoryview(self.text_at(lists[0])))
+        return None if is_empty and len(self.keys()) > 1 else lists[0]
 
     def no_rows(self, path: str | None) -> str:
         where = f"at `{path}`" if path else "at its top"
@@ -140,8 +144,9 @@ def _dig(node: Any, path: str) -> Any:
 def record_batch(rows: Sequence[Any], wanted: Wanted, place: str, rows_before: int) -> RawBatch:
     """A key that a row leaves out is null there. A list as a row has the keys 0, 1 and so on."""
     if set(map(type, rows)) - {dict}:
+        by_position = wanted is None or any(name[:1].isdigit() for name in wanted)
         for index, row in enumerate(rows):
-            if not isinstance(row, dict | list):
+            if not (isinstance(row, dict) or (by_position and isinstance(row, list))):
                 raise invalid(f"{place}, row {rows_before + index + 1} is not an object. Check `rows`.")
         rows = [row if isinstance(row, dict) else {str(at): item for at, item in enumerate(row)} for row in rows]
     keys: list[str] = []
@@ -155,16 +160,20 @@ def record_batch(rows: Sequence[Any], wanted: Wanted, place: str, rows_before: i
             columns[name] = list(map(itemgetter(name), rows))
         except KeyError:
             keys = keys or list(dict.fromkeys(chain.from_iterable(rows)))
-            spellings = [keys[at] for at in candidates(keys, wanted)[name]]
-            if len(spellings) > 1:
-                positions(keys, [name], place)
-            if spellings:
-                columns[name] = [row.get(spellings[0]) for row in rows]
-            else:
-                columns[name] = [_dig(row, name) for row in rows]
-                if name.partition(".")[0] not in keys:
-                    absent[name] = listing(name, keys)
+            columns[name] = _sparse_column(rows, name, keys, wanted, place)
+            if not any(folded(key) in (folded(name), folded(name.partition(".")[0])) for key in keys):
+                absent[name] = listing(name, keys)
     return RawBatch(columns, len(rows), "documents", place, rows_before, absent=absent)
+
+
+def _sparse_column(rows: Sequence[Any], name: str, keys: list[str], wanted: Sequence[str], place: str) -> list[Any]:
+    """A column that some rows leave out, nest, or spell another way."""
+    column = [_dig(row, name) for row in rows] if "." in name else [row.get(name) for row in rows]
+    if others := {key for key in keys if folded(key) == folded(name)}.difference(wanted):
+        for index, row in enumerate(rows):
+            if column[index] is None and name not in row and (found := sorted(others.intersection(row))):
+                column[index] = row[found[positions(found, [name], place)[name]]]
+    return column
 
 
 def read_json(content: Content, wanted: Wanted, *, encoding: str | None, path: str | None) -> Iterator[RawBatch]:

@@ -21,6 +21,7 @@ class Layout:
     format: str | None = None
     delimiter: str | None = None
     encoding: str | None = None
+    decimal: str | None = None
     header_row: int | None = None
     sheet: str | int | None = None
     rows: str | None = None
@@ -36,7 +37,9 @@ def parse(content: Content, layout: Layout, wanted: Wanted) -> Iterator[RawBatch
         case "csv" | "tsv" as format:
             from sqai_defs.tables.delimited import read_delimited
 
-            delimiters = layout.delimiter or (",;\t|" if format == "csv" else "\t,;|")
+            delimiters = layout.delimiter or (
+                "\t,;|" if format == "tsv" else ";,\t|" if layout.decimal == "," else ",;\t|"
+            )
             return read_delimited(
                 content, wanted, delimiters=delimiters, encoding=layout.encoding, header_row=layout.header_row
             )

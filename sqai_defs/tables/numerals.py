@@ -15,6 +15,7 @@ _LONGEST = 400
 _GROUP_OR_COMMA = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _SHORTENED = re.compile(r"-?[0-9][.,][0-9]{1,5}E\+(?:1[1-9]|[23][0-9])")
 _LOOKALIKES = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+_LOOKALIKES |= str.maketrans("０１２３４５６７８９．，－＋", "0123456789.,-+")
 
 
 class Refused(ValueError):
@@ -22,7 +23,7 @@ class Refused(ValueError):
 
 
 def not_a(kind: str) -> Refused:
-    return Refused(f"is not {kind}. Correct it or, if it stands for null, list it in `null_values`")
+    return Refused(f"is not {kind}. Correct it, list it in `null_values`, or drop its row with `skip_when`")
 
 
 def grouped_pattern(decimal: str, thousands: str | None) -> str:
