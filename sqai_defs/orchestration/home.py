@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from sqai_defs.host.project import Project
+from sqai_defs.protocol.errors import UsageError
 from sqai_defs.storage.errors import storing
 
 _SETTINGS = """\
@@ -16,7 +17,9 @@ run_queue: {dequeue_interval_seconds: 1}
 def dagster_home(project: Project) -> Path:
     """The user's own DAGSTER_HOME, or else one in the project's state."""
     if own := os.environ.get("DAGSTER_HOME"):
-        return Path(own).expanduser()
+        if not (folder := Path(own).expanduser().resolve()).is_dir():
+            raise UsageError("invalid_call", f"DAGSTER_HOME is {folder}, which is not a folder. Make it, or unset it.")
+        return folder
     settings = project.state_folder / "dagster/dagster.yaml"
     if not settings.exists():
         with storing(f"write {settings}"):

@@ -54,9 +54,13 @@ class SqaiResource(dg.ConfigurableIOManager, dg.ConfigurableResource[Any]):
 
     def load_input(self, context: dg.InputContext) -> "Observations":
         """From the ledger, so it doesn't matter whether Dagster or a command did the integration."""
-        keys = list(context.asset_partition_keys) if context.has_asset_partitions else None
+        name = context.asset_key.path[-2]
+        keys = list(context.asset_partition_keys) if context.has_asset_partitions else []
         with as_failure():
-            return self.project.observations(context.asset_key.path[-2], keys)
+            begun = self.project.collection(name).partitions.begun(self.project.clock.now())
+            # Dagster's "all" includes the window that is still open, which isn't missing yet.
+            is_all = not context.has_asset_partitions or (len(keys) == begun and not context.has_partition_key)
+            return self.project.observations(name, None if is_all else keys)
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         """An integration has published its rows already."""

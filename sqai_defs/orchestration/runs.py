@@ -1,5 +1,6 @@
 """What a Dagster run means to us: who launched it, which launch it belongs to, and what else is in flight."""
 
+import re
 import time
 from collections import defaultdict
 
@@ -67,7 +68,10 @@ def is_scheduled(run: dg.DagsterRun) -> bool:
 
 
 def tries(run: dg.DagsterRun) -> int | None:
-    return max(1, int(run.tags[TRIES_TAG])) if TRIES_TAG in run.tags else None
+    text = run.tags.get(TRIES_TAG)
+    if text is not None and not re.fullmatch("[1-9][0-9]{0,8}", text):
+        raise UsageError("invalid_call", f"The run's tag {TRIES_TAG} must be a whole number from 1, not {text!r}.")
+    return int(text) if text else None
 
 
 def partition_in(context: dg.OpExecutionContext, project: Project, collection: Collection) -> str:

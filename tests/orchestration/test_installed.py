@@ -74,7 +74,7 @@ def test_init_then_demo(uv, source, wheel, repository, tmp_path):
 
 def test_two_components_in_a_fresh_dg_project(uv, wheel, tmp_path):
     tools, shop = install(uv, tmp_path, wheel, "dagster-dg-cli"), tmp_path / "shop"
-    settings = write(tmp_path / "dg.toml", "[cli.telemetry]\nenabled = false\n")
+    settings = write(tmp_path / "settings.toml", "[cli.telemetry]\nenabled = false\n")
     environment = {
         "DG_CLI_CONFIG": str(settings),
         "DAGSTER_DG_UPDATE_CHECK_ENABLED": "0",
@@ -90,7 +90,7 @@ def test_two_components_in_a_fresh_dg_project(uv, wheel, tmp_path):
         dg("scaffold", "defs", "sqai_defs.ReadCollectionComponent", name)
     write(shop / "data/orders/east.csv", "id,amount,note\n1,2.50,\n")
     listed = json.loads(dg("list", "defs", "--json"))
-    assert [asset["key"] for asset in listed["assets"]] == [
+    assert [asset["asset_key"] for asset in listed["assets"]] == [
         f"{name}/{step}" for name in ("orders", "refunds") for step in ("capture", "integration")
     ]
     for asset in ("orders/capture", "orders/integration"):

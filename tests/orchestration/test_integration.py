@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import dagster as dg
 import pytest
 
@@ -160,3 +162,23 @@ def test_what_commands_did_is_recorded_once(daily):
         location.instance.fetch_materializations(key(asset), 9, ascending=True) for asset in (CAPTURE, INTEGRATION)
     ]
     assert [[record.partition_key for record in each.records] for each in recorded] == [DAYS[:2], DAYS[:1]]
+
+
+def test_a_removed_tenant_stays_published_until_someone_accepts_the_loss(orders, tmp_path):
+    write_rows(tmp_path, "west", (1, 1))
+    orders.capture("orders")
+    orders.integrate("orders")
+    location = Location(declare(tmp_path, {"east": file_slot("east")}))
+    assert location.run(CAPTURE).success
+    assert failures(location.run(INTEGRATION))["orders__integration"]["slot"] == "west"
+    assert orders.observations("orders").rows.num_rows == 3
+
+
+def test_all_partitions_are_complete_without_the_window_that_is_still_open(tmp_path):
+    yesterday = str(datetime.now(UTC).date() - timedelta(days=1))
+    write_rows(tmp_path, yesterday, (1, 1))
+    project, seen = declare(tmp_path, {"a": file_slot("{partition}")}, partitions={"daily": {"start": yesterday}}), []
+    project.capture("orders", yesterday)
+    project.integrate("orders", yesterday)
+    assert Location(project, downstream(seen)).run("total").success
+    assert (list(seen[0].bindings), seen[0].complete) == ([yesterday], True)

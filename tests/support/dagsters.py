@@ -1,5 +1,6 @@
 """Dagster for tests: a code location run in this process, and the real UI and daemon as `sqai-defs dev` starts them."""
 
+import atexit
 import json
 import os
 import subprocess
@@ -28,6 +29,8 @@ class Location:
     def __init__(self, project, *others, instance=None):
         self.defs = dg.Definitions.merge(build_definitions(project.directory), *others)
         self.instance = instance or dg.DagsterInstance.ephemeral()
+        # Else a slot's thread may be the one to collect it, and SQLite objects.
+        atexit.register(self.instance.dispose)
         self.job = self.defs.resolve_implicit_global_asset_job_def()
 
     def run(self, assets, partition=None, *, tags=None, **options):
