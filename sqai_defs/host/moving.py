@@ -10,7 +10,6 @@ At no moment can both be used. After a failure at any step, running it again fin
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -27,7 +26,7 @@ from sqai_defs.storage.errors import storing
 from sqai_defs.storage.keys import HostKey
 from sqai_defs.storage.ledger import TABLES, Ledger, Tables
 from sqai_defs.storage.pairing import Identity, identify, identity_in, is_vacant, mark, owner_of, set_identity
-from sqai_defs.storage.s3 import TRANSFERS, S3Objects
+from sqai_defs.storage.s3 import S3Objects, transfer
 
 _COPIED = [table for table in TABLES if table != "meta"]
 _STORED = re.compile(r"rows/[0-9a-f]{64}\.parquet|results/[0-9a-f]{64}")
@@ -69,8 +68,7 @@ def _transfer(host: Host, embedded: Embedded, source: Ledger, target: Ledger, ob
         mark(objects, ledger_id)
         listed = [*embedded.objects.listing("rows"), *embedded.objects.listing("results")]
         files = {each.name: each.size for each in listed if _STORED.fullmatch(each.name)}
-        with ThreadPoolExecutor(TRANSFERS, "sqai-move") as pool:
-            list(pool.map(partial(_upload, embedded.objects.root, objects), files))
+        transfer(partial(_upload, embedded.objects.root, objects), files)
         notes = _keep_trusting(host)
 
         def hand_over(tables: Tables) -> int:
@@ -121,10 +119,8 @@ def _keep_trusting(host: Host) -> list[str]:
         known = read_public_keys(path) if path.exists() else frozenset()
         if not (new := sorted({key.public for key in keys if key} - known)):
             return []
-        draft = durable.draft_in(path.parent)
         lines = path.read_bytes().splitlines() if path.exists() else []
-        draft.write_bytes(b"".join(line + b"\n" for line in [*lines, *map(str.encode, new)]))
-        durable.replace(draft, path)
+        durable.write(path, b"\n".join([*lines, *map(str.encode, new), b""]))
     return [f"Added {' and '.join(new)} to {TRUSTED_KEYS}. Deploy that file with the project."]
 
 

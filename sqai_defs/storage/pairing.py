@@ -10,12 +10,13 @@ The ledger's `meta` table has its `id` and its `state`, and the store has a mark
 
 import json
 import uuid
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from sqai_defs.protocol.cid import canonical
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.storage import durable
-from sqai_defs.storage.errors import Damaged, newer_format, storing
+from sqai_defs.storage.errors import Damaged, is_newer, newer_format, storing
 from sqai_defs.storage.ledger import Ledger, Tables
 from sqai_defs.storage.objects import MARKER, Objects
 
@@ -58,13 +59,13 @@ def owner_of(objects: Objects) -> str | None:
     """The id of the ledger that the store belongs to."""
     if (content := objects.marker()) is None:
         return None
-    try:
+    with suppress(ValueError, KeyError, TypeError):
         marker = json.loads(content)
-        if marker["version"] != FORMAT:
+        if marker["version"] == FORMAT:
+            return str(marker["ledger_id"])
+        if is_newer(marker["version"], FORMAT):
             raise newer_format("The store", marker["version"])
-        return str(marker["ledger_id"])
-    except (ValueError, KeyError, TypeError):
-        raise Damaged(f"The store's {MARKER}", "is unreadable") from None
+    raise Damaged(f"The store's {MARKER}", "is unreadable")
 
 
 def marker_for(ledger_id: str) -> bytes:

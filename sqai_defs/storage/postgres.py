@@ -30,7 +30,7 @@ from psycopg.pq import TransactionStatus
 
 from sqai_defs.protocol.errors import UsageError
 from sqai_defs.storage.database import STORE_LOCK, Connection, LockBusy
-from sqai_defs.storage.errors import CommitUnknown, StorageError
+from sqai_defs.storage.errors import CommitUnknown, ServerError
 
 CONNECT_SECONDS = 5.0
 RECONNECT_SECONDS = 60.0
@@ -125,7 +125,7 @@ class PostgresDatabase:
                 session = self._run(lambda session: session.execute(begin, prepare=False).connection)
                 self._in_transaction = True
                 if writing is not None and any(hold.broken for hold in self._holds.values()):
-                    raise StorageError(
+                    raise ServerError(
                         "The connection to the ledger was lost while `gc` ran, so this write is given up. Try again."
                     )
                 try:
@@ -134,7 +134,7 @@ class PostgresDatabase:
                         session.execute("commit", prepare=False)
                 except psycopg.Error as error:
                     may_repeat = session.closed or isinstance(error, psycopg.errors.DeadlockDetected)
-                    kind = CommitUnknown if writing is not None and may_repeat else StorageError
+                    kind = CommitUnknown if writing is not None and may_repeat else ServerError
                     raise kind(_failed(error)) from error
             finally:
                 self._in_transaction, self._held_alone = False, None
@@ -199,7 +199,7 @@ class PostgresDatabase:
                 if not self._holds:
                     self._is_watched = False
                     return
-                with suppress(StorageError):
+                with suppress(ServerError):
                     self._run(self._take_again)
 
     def _run(self, step: Callable[[_Session], _T]) -> _T:
@@ -211,7 +211,7 @@ class PostgresDatabase:
                 if self._in_transaction:
                     raise
                 if is_last or not (self._session and self._session.closed):
-                    raise StorageError(_failed(error)) from error
+                    raise ServerError(_failed(error)) from error
         raise AssertionError
 
     def _tidy(self, sql: str) -> None:
@@ -302,7 +302,7 @@ def _connect(conninfo: str, patient_until: float) -> tuple[_Session, bool]:
             # A failure to connect has no SQLSTATE, but a server that asked for the password is up, and has said no.
             refused = error.pgconn and (error.pgconn.used_password or error.pgconn.needs_password)
             if refused or time.monotonic() >= patient_until:
-                raise StorageError(f"Could not connect to the ledger at SQAI_LEDGER_URL: {_line(error)}") from None
+                raise ServerError(f"Could not connect to the ledger at SQAI_LEDGER_URL: {_line(error)}") from None
             waited = True
             time.sleep(_WATCH_SECONDS)
     if (encoding := session.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):

@@ -13,7 +13,7 @@ import pyarrow.fs
 
 from sqai_defs.protocol.errors import UsageError
 from sqai_defs.storage import durable
-from sqai_defs.storage.errors import Damaged, MissingFile, StorageError, storing
+from sqai_defs.storage.errors import Damaged, MissingFile, ServerError
 from sqai_defs.storage.objects import MARKER, Listed, LocalObjects, Objects
 from sqai_defs.storage.store import RowStore, file_hash, rows_name
 
@@ -100,16 +100,15 @@ class S3Objects:
     def _missing(self, name: str) -> Exception:
         if self.marker() is None:
             # A gateway without its back end, or a bucket that is gone, answers "not found" to everything.
-            return StorageError(f"The store s3://{self._prefix} has stopped showing any of its files.")
+            return ServerError(f"The store s3://{self._prefix} has stopped showing any of its files.")
         return MissingFile(name)
 
     @contextmanager
     def _reaching(self, action: str) -> Iterator[None]:
-        with storing(f"{action} the store s3://{self._prefix}"):
-            try:
-                yield
-            except pa.ArrowException as error:
-                raise OSError(error) from error
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            raise ServerError(f"Could not {action} the store s3://{self._prefix}: {error}") from error
 
 
 class CachedRows(RowStore):

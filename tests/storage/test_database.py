@@ -49,9 +49,7 @@ def test_text_comes_back_as_it_went_in(connect):
 
 
 def test_racing_processes_make_the_ledger_once_and_lose_no_write(connect, opening):
-    code = (
-        "for _ in range(25): ledger.write('e', lambda t: t.add_revision(RevisionRow('e', len(t.revisions('e')), '', '')))"  # noqa: E501
-    )
+    code = "for _ in range(25): ledger.write('e', lambda t: t.add_revision(RevisionRow('e', len(t.revisions('e')), '', '')))"  # noqa: E501
     racers = [process(opening, code) for _ in range(4)]
     for racer in racers:
         racer.communicate()

@@ -71,7 +71,9 @@ def servers(postgres, s3, monkeypatch):
             "SQAI_STORE_URL": f"s3://{bucket}/state",
             "SQAI_SIGNING_KEY": new_key_pem().decode(),
         }
-        yield Servers(postgres, s3, gate, bucket, settings, monkeypatch)
+        made = Servers(postgres, s3, gate, bucket, settings, monkeypatch)
+        yield made
+    postgres.execute(f"drop database {made.database} with (force)")  # far quicker now than once it is on the disk
 
 
 @pytest.fixture
