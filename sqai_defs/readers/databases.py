@@ -115,15 +115,12 @@ def _read_duckdb(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
 
     statement = sql_text.bound(query, "duckdb", attempt.templates, bind)
     path = _database_file(url, attempt)
-    with path.open("rb") as file:
-        if file.read(12)[8:] != b"DUCK":
-            raise failure("data.invalid", f"{path.name} is not a DuckDB database.")
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     location, name = str(path).replace("'", "''"), path.name.partition(".")[0].replace('"', '""')
     name = f"{name}_db" if name.lower() in ("", "memory", "main", "temp", "system") else name
     with duckdb.connect(config=settings) as connection, attempt.meter.interrupting(connection.interrupt):
         try:
-            connection.execute(f'ATTACH \'{location}\' AS "{name}" (READ_ONLY); USE "{name}"')
+            connection.execute(f'ATTACH \'{location}\' AS "{name}" (TYPE duckdb, READ_ONLY); USE "{name}"')
         except duckdb.IOException as error:
             rule = "duckdb.locked" if _is_locked(path) else "duckdb.other"
             raise failure(rule, f"DuckDB can't open {path.name}: {attempt.quoted(error)}.") from None

@@ -22,10 +22,20 @@ _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 
 
-def _undecodable(place: str, error: Exception) -> SlotFailure:
+def _undecodable(place: str, error: Exception, text: bytes, *, is_line: bool = False) -> SlotFailure:
     if isinstance(error, RecursionError):
         return limits.exceeded(f"{place} {json_text.too_deep()}.")
-    advice = " If it has one object a line, set `format: jsonl`." if "trailing" in str(error) else ""
+    advice = ""
+    if position := re.search(r"\(byte ([0-9]+)\)", str(error)):
+        at = int(position[1])
+        line = text.count(b"\n", 0, at) + 1
+        place += "" if is_line else f", line {line}"
+        if re.search(b"NaN|Inf", text[max(at - 1, 0) : at + 4]):
+            advice = " JSON has no NaN or Infinity: have the source write null."
+        elif "trailing characters" in str(error) and not is_line:
+            advice = " If it has one object a line, set `format: jsonl`."
+    if is_line and text.strip() in (b"[", b"{"):
+        advice = " If the file is one document, set `format: json`."
     return invalid(f"{place} is not valid JSON ({str(error)[:120]}).{advice}")
 
 
@@ -56,7 +66,7 @@ class Document:
         try:
             return decode(text)
         except (ValueError, ArithmeticError, RecursionError) as error:
-            raise _undecodable(self.place, error) from None
+            raise _undecodable(self.place, error, bytes(text)) from None
 
     def _opened(self, text: Any) -> dict[str, Any] | list[Any] | None:
         decode = {b"{": _members, b"[": _items}.get(_opening(text))
@@ -188,7 +198,8 @@ def read_json_lines(content: Content, wanted: Wanted, *, encoding: str | None) -
     pending = b""
     lines_before = rows_before = 0
     for block in chain(content.text(encoding), [b"\n"]):
-        *lines, pending = (pending + block).split(b"\n")
+        lines = (pending + block).splitlines(keepends=True)
+        pending = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
         if len(pending) > limits.ROW_BYTES:
             raise limits.exceeded(
                 f"{content.place}, line {lines_before + len(lines) + 1} is longer than the limit of "
@@ -212,4 +223,4 @@ def _line(line: bytes, place: str) -> Any:
     try:
         return json_text.decode(line)
     except (ValueError, ArithmeticError, RecursionError) as error:
-        raise _undecodable(place, error) from None
+        raise _undecodable(place, error, line, is_line=True) from None

@@ -1,4 +1,6 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -115,3 +117,15 @@ def test_postgres_types(postgres):
         where date '2026-01-02' = :partition"""
     schema = {"a": "string", "b": "json", "c": "json", "d": "decimal(9,2)"}
     assert query(postgres.url(), sql, schema, day="2026-01-02") == [(uuid, '{"b":1}', "[1.5]", Decimal("12.34"))]
+
+
+def test_a_duckdb_file_that_a_writer_holds_is_unavailable_and_a_damaged_one_fatal(tmp_path):
+    code = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path / "held.db"], **pipes) as writer:
+        writer.stdout.readline()
+        with fails("provider_unavailable"):
+            query("duckdb:///held.db", "select 1 as id", directory=tmp_path)
+    (tmp_path / "bad.db").write_text("not a database" * 1000)
+    with fails("provider_error"):
+        query("duckdb:///bad.db", "select 1 as id", directory=tmp_path)

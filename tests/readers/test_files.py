@@ -53,7 +53,7 @@ def workbook(*rows):
         ("t.csv", "id, unit_price, note\n1, 2.50, é\n2, 3, \n"),
         ("t.csv.gz", gzip.compress(CLEAN[:9].encode()) + gzip.compress(CLEAN[9:].encode())),
         ("t.json", '{"data": [{"id": 1, "unitPrice": 2.50, "note": "é"}, {"ID": "2", "unit_price": 3}]}'),
-        ("t.jsonl", '{"id": 1, "unit_price": 2.5, "note": "é"}\r\n\n{"id": 2, "unit_price": "3"}'),
+        ("t.jsonl", '{"id": 1, "unit_price": 2.5, "note": "é"}\r\r{"id": 2, "unit_price": "3"}'),
         (
             "t.xlsx",
             workbook([], [None, "Sales"], [None, "id", "Unit price", "note"], [None, 1, 2.5, "é"], [], [None, 2, "3"]),
@@ -79,6 +79,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read_file, name, data):
         ("t.csv", "", ["empty"]),
         ("t.csv", "0,1,x\n" + CLEAN, ["line 1", "above the header"]),
         ("t.json", '{"error": "quota", "data": []}', ["`rows`"]),
+        ("t.json", '[\n{"id": NaN}]', ["line 2", "NaN"]),
         ("t.json", "[[1, 2]]", ["not an object"]),
         ("t.csv.gz", gzip.compress(CLEAN.encode())[:-8], ["cut short"]),
         ("t.jsonl", '{"id": 1, "unit_price": 1}\n{"id": 2', ["line 2"]),
@@ -87,7 +88,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read_file, name, data):
         ("t.xlsx", workbook(list(SCHEMA), [1, 2, "#DIV/0!"]), ["line 2", "#DIV/0!"]),
         ("t.xlsx", workbook(list(SCHEMA), [1, 2, "=A1"]), ["never calculated"]),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_bad_input_names_its_place_and_cause(read_file, name, data, words):
     with fails("schema_invalid", *words):

@@ -13,6 +13,11 @@ def rows(day):
     yield [{"id": 2}]
     yield pa.table({"id": [3], "day": ["x"]})
 
+def frames():
+    import pandas, polars
+    yield pandas.DataFrame({"id": [1], "day": [None]})
+    yield polars.DataFrame({"id": [2], "day": ["x"]})
+
 def limited():
     yield {"id": 1}
     raise ProviderRateLimit(retry_after=9)
@@ -42,6 +47,10 @@ def call(tmp_path):
 
 def test_dicts_lists_and_arrow(call):
     assert call("rows", day="{partition}") == [(1, "2026-01-02"), (2, None), (3, "x")]
+
+
+def test_data_frames(call):
+    assert call("frames") == [(1, None), (2, "x")]
 
 
 @pytest.mark.parametrize(
