@@ -1,5 +1,6 @@
 """The command's entry point: the list of commands, and how failures become an exit status."""
 
+import io
 import json
 import os
 import signal
@@ -21,7 +22,7 @@ class _InOrder(click.Group):
         return list(self.commands)
 
 
-@click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="sqai-defs")
 @project_option
 def cli() -> None:
@@ -38,6 +39,8 @@ for command in (*setup.COMMANDS, *lifecycle.COMMANDS, *queries.COMMANDS, *eviden
 def main() -> NoReturn:
     # Being told to stop is a cancellation, which settles what was measured and leaves nothing blocked.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(cli.main(prog_name="sqai-defs", standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -1,7 +1,6 @@
 """What a file in `sources/` may say. The docstrings are what editors show, through the JSON Schema."""
 
 import re
-import zoneinfo
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,12 +14,12 @@ from pydantic import (
 )
 
 from sqai_defs.protocol.cid import MAX_SAFE_INTEGER
-from sqai_defs.protocol.errors import ProtocolError, did_you_mean
+from sqai_defs.protocol.errors import ProtocolError
 from sqai_defs.protocol.model import Closed
-from sqai_defs.protocol.quantities import Bytes, Count, Milliseconds, byte_count, milliseconds
+from sqai_defs.protocol.quantities import Bytes, Count, Milliseconds, Positive, byte_count, milliseconds
 from sqai_defs.protocol.usage import Usage
 from sqai_defs.protocol.values import ValueContract, parse_type
-from sqai_defs.readers.source import SlotSource
+from sqai_defs.readers.source import SlotSource, Zone
 
 DEFAULT_BUDGET = Usage(requests=1_000_000, bytes=byte_count("100GB"), duration_ms=milliseconds("30d"))
 
@@ -38,14 +37,6 @@ def _field_type(text: object) -> ValueContract:
         raise ValueError(
             error.message + " Inside {…}, quote it." * (str(text).count("(") > str(text).count(")"))
         ) from None
-
-
-def _zone(name: str) -> str:
-    try:
-        zoneinfo.ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone.{did_you_mean(name, zoneinfo.available_timezones())}") from None
-    return name
 
 
 def _cron(text: str) -> str:
@@ -68,7 +59,6 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-_Positive = Annotated[Count, Field(ge=1)]
 _Span = Annotated[Milliseconds, Field(gt=0)]
 _Tolerable = Literal["provider_unavailable", "transport_timeout", "provider_rate_limit"]
 _Failures = Annotated[list[_Tolerable], BeforeValidator(_listed, json_schema_input_type=list[_Tolerable] | _Tolerable)]
@@ -102,7 +92,7 @@ class TimeRange(Closed):
     """The first window starts here."""
     end: str | None = None
     """The last window ends here. Left out, partitions go on."""
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    timezone: Zone = "UTC"
 
 
 class Partitioning(Closed):
@@ -136,9 +126,9 @@ class SlotDeclaration(SlotSource):
     """The collection fails unless this slot succeeds."""
     allowed_failures: _Failures | None = None
     """The failures that leave an optional slot as a gap. Left out: all three."""
-    max_attempts: _Positive = 30
+    max_attempts: Positive = 30
     """Attempts in the execution's life, recaptures included."""
-    tries: _Positive = 3
+    tries: Positive = 3
     """Attempts in one launch."""
     active: Active | None = None
     settle: Milliseconds = 0
@@ -181,7 +171,7 @@ class Declaration(Closed):
     """The fields that are unique within one slot. Left out, a generated `row_number` serves."""
     source_field: str = "source"
     """The field that holds each row's slot."""
-    concurrency: Annotated[_Positive, Field(le=1024)] = 32
+    concurrency: Annotated[int, Field(ge=1, le=1024)] = 32
     """How many slots of one partition are read at once."""
     budget: Budget = Field(default_factory=Budget)
     """For one partition's execution, recaptures included."""

@@ -96,6 +96,8 @@ class Document:
         text = b"\n".join(self.content.splitlines()[max(0, line - 2) : line])
         if b"\t" in text:
             return "Indent with spaces, not tabs."
+        if "\N{NO-BREAK SPACE}".encode() in text:
+            return "There is a no-break space here, as pasted text often has. Type a plain one."
         return "Check the indentation, and quote text that holds any of { } [ ] : , * % or ?"
 
     def _refusal(self, line: int, message: str) -> UsageError:

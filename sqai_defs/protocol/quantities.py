@@ -30,10 +30,18 @@ def milliseconds(text: object) -> int:
 
 
 def byte_count(text: object) -> int:
-    return text if type(text) is int else _amount(text, _BYTES, "500MB or 2GiB")
+    count = _digits(text)
+    return count if type(count) is int else _amount(text, _BYTES, "500MB or 2GiB")
 
 
-Count = Annotated[int, Field(strict=True, ge=0, le=MAX_SAFE_INTEGER)]
+def _digits(value: object) -> object:
+    """`"24"` and `1_000_000` have only one meaning."""
+    return int(value) if isinstance(value, str) and re.fullmatch(r"[0-9]{1,16}(_[0-9]{3}){0,5}", value) else value
+
+
+StrictCount = Annotated[int, Field(strict=True, ge=0, le=MAX_SAFE_INTEGER)]
+Count = Annotated[StrictCount, BeforeValidator(_digits)]
+Positive = Annotated[StrictCount, Field(ge=1), BeforeValidator(_digits)]
 Milliseconds = Annotated[
     int,
     Field(ge=0, le=100 * 365 * _MILLISECONDS["d"]),
@@ -41,5 +49,5 @@ Milliseconds = Annotated[
     WithJsonSchema({"type": "string", "examples": ["30s", "15m", "7d"]}),
 ]
 Bytes = Annotated[
-    Count, BeforeValidator(byte_count), WithJsonSchema({"type": ["string", "integer"], "examples": ["2GB"]})
+    StrictCount, BeforeValidator(byte_count), WithJsonSchema({"type": ["string", "integer"], "examples": ["2GB"]})
 ]

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from sqai_defs.protocol.cid import Json, cid
 from sqai_defs.protocol.errors import ProtocolError
-from sqai_defs.protocol.quantities import Count
+from sqai_defs.protocol.quantities import StrictCount
 from sqai_defs.protocol.values import check_field_name, schema_from_wire
 
 SLOT_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -35,11 +35,11 @@ class _Shape(BaseModel):
 
 
 class _Usage(_Shape):
-    requests: Count
-    bytes: Count
-    tokens: Count
-    cost_units: Count
-    duration_ms: Count
+    requests: StrictCount
+    bytes: StrictCount
+    tokens: StrictCount
+    cost_units: StrictCount
+    duration_ms: StrictCount
 
 
 class _Slot(_Shape):
@@ -49,7 +49,7 @@ class _Slot(_Shape):
     result_schema_cid: _Cid
     required: bool
     allowed_failures: Annotated[list[_Tolerable], AfterValidator(_distinct)]
-    max_attempts: Annotated[Count, Field(ge=1)]
+    max_attempts: Annotated[StrictCount, Field(ge=1)]
 
 
 class _Definition(_Shape):
@@ -119,7 +119,7 @@ class _Reservation(_Shape):
 class _State(_Shape):
     version: Literal["actql-collection-execution-state/0.1"]
     collection_execution_cid: _Cid
-    revision: Count
+    revision: StrictCount
     previous_state_cid: _Cid | None
     attempts: list[_LedgeredAttempt]
     outcomes: list[_Outcome]

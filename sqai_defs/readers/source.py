@@ -2,7 +2,7 @@
 
 import re
 from typing import Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -15,9 +15,10 @@ from pydantic import (
     model_validator,
 )
 
+from sqai_defs.protocol.errors import did_you_mean
 from sqai_defs.protocol.filters import Filter
 from sqai_defs.protocol.model import Closed
-from sqai_defs.protocol.quantities import Count, milliseconds
+from sqai_defs.protocol.quantities import Count, Positive, milliseconds
 
 Kind = Literal["file", "http", "sql", "model", "python"]
 KINDS: tuple[Kind, ...] = ("file", "http", "sql", "model", "python")
@@ -27,7 +28,8 @@ def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone; use a name such as Europe/Rome or UTC") from None
+        hint = did_you_mean(name, available_timezones()) or " Use a name such as Europe/Rome or UTC."
+        raise ValueError(f"{name!r} is not a time zone.{hint}") from None
     return name
 
 
@@ -67,7 +69,7 @@ def _exactly_one(model: Closed, keys: tuple[str, ...], what: str) -> None:
 
 
 Text = Annotated[str, Field(min_length=1)]
-Positive = Annotated[Count, Field(ge=1)]
+Zone = Annotated[str, AfterValidator(_zone)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -78,7 +80,7 @@ class Column(Closed):
     """The source's column, or a dotted path into a nested row. Default: the field's own name."""
     format: Text | None = None
     """A strptime format such as `%d.%m.%Y`, or `epoch_s`, `epoch_ms`, `epoch_us`, `excel` or `truncate`."""
-    timezone: Annotated[str, AfterValidator(_zone)] | None = None
+    timezone: Zone | None = None
     """The zone of times that have no offset. Default: the partitions' zone, else UTC."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark."""

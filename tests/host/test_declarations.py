@@ -106,6 +106,11 @@ def test_text_stays_as_written(tmp_path):
     assert collection.partitions.keys(6) == ["NO", "001", "1.10", "2026", "2026-01-01", "12:30"]
 
 
+def test_a_count_in_quotes_or_with_underscores(tmp_path):
+    budget = load(tmp_path, HEAD + "budget: {requests: '24', tokens: 1_000_000, bytes: 1.5 kB}\n" + SLOT).budget
+    assert budget[:3] == (24, 1500, 1_000_000)
+
+
 def test_for_each_makes_a_slot_for_each_item(tmp_path):
     slots = load(
         tmp_path, HEAD + "slots:\n  t:\n    for_each: [eu-west-1, 007, São Paulo, 東京]\n    file: {path: '{item}.csv'}"
