@@ -1,6 +1,6 @@
 """Commits per second of a PostgreSQL ledger, through the code that slot ops run.
 
-    python -m benchmarks.ledger [--workers 8] [SLOTS ...]
+    python -m benchmarks.ledger [--workers 4] [SLOTS ...]
 
 It starts PostgreSQL, with fsync on, and an S3 server. For each size, one process reads all but the last slots of an
 execution, and the workers then race through the rest, one slot at a time: the ledger is at its fullest. Each slot is
@@ -34,12 +34,14 @@ def join(directory):
     return join_launch(project, project.collection("orders"), "all", "launch")
 
 
-def work(directory, slots, barrier):
+def work(directory, slots, barrier, spent):
     with join(directory) as launch:
         assert launch.wait(slots[0]).error is None  # loads what is imported on first use
         barrier.wait()
+        began = time.process_time()
         for slot in slots[1:]:
             assert launch.wait(slot).error is None
+        spent.put(time.process_time() - began)
         barrier.wait()
 
 
@@ -52,14 +54,14 @@ def measure(directory, size, workers):
         launch.start(names[left:])
         launch.seal()
 
-    began = time.perf_counter()
+    began = time.process_time()
     join(directory).close()
-    joining = time.perf_counter() - began
+    joining = time.process_time() - began
 
     context = multiprocessing.get_context("spawn")
-    barrier = context.Barrier(workers + 1, timeout=3600)
+    barrier, spent = context.Barrier(workers + 1, timeout=3600), context.SimpleQueue()
     shares = [names[first:left:workers] for first in range(workers)]
-    processes = [context.Process(target=work, args=(directory, share, barrier)) for share in shares]
+    processes = [context.Process(target=work, args=(directory, share, barrier, spent)) for share in shares]
     for process in processes:
         process.start()
     barrier.wait()
@@ -68,22 +70,23 @@ def measure(directory, size, workers):
     seconds = time.perf_counter() - began
     for process in processes:
         process.join()
-    return 2 * (left - workers) / seconds, joining
+    commits = 2 * (left - workers)
+    return commits / seconds, 1000 * sum(spent.get() for _ in processes) / commits, joining
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("slots", type=int, nargs="*", default=[250, 1000, 10_000])
     options = parser.parse_args()
     with DurablePostgres() as postgres, S3() as s3:
         os.environ.update(s3.environment, SQAI_SIGNING_KEY=new_key_pem().decode())
-        print("| Slots | Commits per second | Seconds for an op to load the execution |\n|---:|---:|---:|")
+        print("| Slots | Workers | Commits a second | Worker CPU for each, ms | CPU to open an op, s |")
         for size in options.slots:
             os.environ.update(SQAI_LEDGER_URL=postgres.create_database(), SQAI_STORE_URL=f"s3://{s3.create_bucket()}")
             with tempfile.TemporaryDirectory() as directory:
-                rate, joining = measure(Path(directory), size, options.workers)
-            print(f"| {size:,} | {rate:.0f} | {joining:.2f} |", flush=True)
+                rate, cpu, joining = measure(Path(directory), size, options.workers)
+            print(f"| {size:,} | {options.workers} | {rate:.0f} | {cpu:.1f} | {joining:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,27 @@
 """A capture while the shared ledger or store fails."""
 
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
 import pytest
 
 from sqai_defs import Project
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.storage.errors import StorageError
 from sqai_defs.storage.s3 import S3Objects
-from tests.support.projects import declare, failing, file_slot, http_slot, only, rows_reply, standing, write_rows
+from tests.support.projects import (
+    declare,
+    failing,
+    file_slot,
+    http_slot,
+    only,
+    rows_reply,
+    standing,
+    wait_until,
+    write_rows,
+)
 
 pytestmark = pytest.mark.usefixtures("shared")
 
@@ -22,6 +37,29 @@ def test_a_lost_session_between_upload_and_settlement_costs_nothing(tmp_path, sh
     put = project.store.put
     monkeypatch.setattr(project.store, "put", lambda draft: (put(draft), shared.disconnect())[0])
     assert only(project.capture("orders")).usage.requests == 1
+    assert project.verify().ok
+
+
+def test_sessions_that_end_at_random_never_overrun_or_lose(tmp_path, shared, provider):
+    slots = {f"s{id}": http_slot(provider.on(f"/{id}", rows_reply(id))) for id in range(60)}
+    project, chance = declare(tmp_path, slots, concurrency=6), random.Random(1)
+    project.status()
+
+    def disturb():
+        for seen in (5, 20, 35, 50):
+            wait_until(lambda seen=seen: len(provider.requests) >= seen)
+            time.sleep(chance.uniform(0, 0.02))
+            shared.disconnect()
+
+    with ThreadPoolExecutor(1) as pool:
+        disturbing = pool.submit(disturb)
+        for _ in range(5):
+            with suppress(SqaiError):  # a read of the ledger that is cut in two fails
+                project.reconcile("orders")
+                project.capture("orders", "all", missing=True)
+        disturbing.result()
+    report = only(project.integrate("orders"))
+    assert (report.rows, report.usage.requests, len(provider.requests)) == (60, 60, 60)
     assert project.verify().ok
 
 
