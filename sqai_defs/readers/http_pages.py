@@ -49,6 +49,8 @@ class _Pager:
 
     def batches(self) -> Iterator[RawBatch]:
         source, asked = self._source, set()
+        # A path that comes from the environment may hold a key.
+        address = origin(self._url) + ("" if "${" in source.url.partition("?")[0] else self._url.path)
         call: Call | None = self._first_call()
         while call is not None:
             if call in asked:
@@ -60,7 +62,7 @@ class _Pager:
                 return
             asked.add(call)
             self._pages += 1
-            place = f"{origin(self._url)}{self._url.path}, page {self._pages}"
+            place = f"{address}, page {self._pages}"
             try:
                 with self._session.fetch(call, place) as (response, content):
                     before = self._rows

@@ -26,12 +26,11 @@ except ImportError:
     raise missing_extra("postgres", "A PostgreSQL slot") from None
 
 _BATCH_BYTES = 2 << 20
-_NUMERALS = ("numeric", "money")
+_NUMERALS = ("numeric", "money", "real")
 _NATIVE = (
     "smallint",
     "integer",
     "bigint",
-    "real",
     "double precision",
     "boolean",
     "bytea",
@@ -58,6 +57,7 @@ def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
             _set(connection, "statement_timeout", f"{seconds}s")
             _set(connection, "TimeZone", database_zone(attempt).key)
             _run(connection, "SET standard_conforming_strings = on")
+            _run(connection, "SET extra_float_digits = 3")
             yield from _stream(connection, _bound(connection, query, attempt), attempt)
         except (adbc.Error, OSError, pa.ArrowException) as error:
             state = getattr(error, "sqlstate", None)
@@ -135,7 +135,7 @@ def _expression(kind: str, column: str) -> str:
         return column
     if kind.endswith("[]"):
         return f"to_json({column})::text"
-    return f"{column}::numeric::text" if kind in _NUMERALS else f"{column}::text"
+    return f"{column}::numeric::text" if kind == "money" else f"{column}::text"
 
 
 def _why_not_connected(url: str, attempt: Attempt, words: str) -> SlotFailure:

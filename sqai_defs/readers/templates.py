@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from sqai_defs.readers.classification import misconfigured
 from sqai_defs.readers.request import ReadRequest
-from sqai_defs.readers.secrets import Redactor, looks_secret
+from sqai_defs.readers.secrets import REFERENCE, Redactor, looks_secret
 
 TIMES = ("start", "end", "last")
 PLACEHOLDERS = ("partition", "slot", "item", *TIMES)
@@ -91,6 +91,9 @@ class Templates:
         if not isinstance(value, str):
             return value
         self.redact.learn_from_url(value)
+        # However short, what the environment puts into a request may be a key that the provider echoes.
+        for reference in REFERENCE.findall(value):
+            self.redact.learn(self.reference(reference))
         return self.secret(value) if looks_secret(name) else self.fill(value)
 
     def url(self, template: str) -> str:
@@ -101,7 +104,7 @@ class Templates:
             if found["reference"] is not None:
                 is_value = "?" in before or (re.search("://[^/]*$", before) and re.match("[^/]*@", after))
                 value = self.reference(found["reference"])
-                return quote(value, safe="") if is_value else value
+                return quote(self.redact.learn(value), safe="") if is_value else value
             if found["escaped"]:
                 return found["escaped"]
             return quote(self.value(found["name"], found["format"]), safe="/" if found["format"] else "")

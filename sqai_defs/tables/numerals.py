@@ -14,8 +14,7 @@ SET_THE_MARK = 'Set `decimal` to "," or "." for this column or file'
 _LONGEST = 400
 _GROUP_OR_COMMA = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _SHORTENED = re.compile(r"-?[0-9][.,][0-9]{1,5}E\+(?:1[1-9]|[23][0-9])")
-_LOOKALIKES = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
-_LOOKALIKES |= str.maketrans("０１２３４５６７８９．，－＋", "0123456789.,-+")
+_LOOKALIKES = str.maketrans("\u2212\u00a0\u202f\u2009\u2019０１２３４５６７８９．，－＋", "-   '0123456789.,-+")
 
 
 class Refused(ValueError):

@@ -113,10 +113,10 @@ def test_postgres_is_read_only_and_tells_a_lost_connection_from_a_bad_row(postgr
 
 def test_postgres_types(postgres):
     uuid = "00000000-0000-0000-0000-000000000001"
-    sql = f"""select '{uuid}'::uuid a, '{{"b": 1.0}}'::jsonb b, array[1.5] c, 12.34::money d
+    sql = f"""select '{uuid}'::uuid a, '{{"b": 1.0}}'::jsonb b, array[1.5] c, 12.34::money d, 0.1::real e
         where date '2026-01-02' = :partition"""
-    schema = {"a": "string", "b": "json", "c": "json", "d": "decimal(9,2)"}
-    assert query(postgres.url(), sql, schema, day="2026-01-02") == [(uuid, '{"b":1}', "[1.5]", Decimal("12.34"))]
+    schema = {"a": "string", "b": "json", "c": "json", "d": "decimal(9,2)", "e": "number"}
+    assert query(postgres.url(), sql, schema, day="2026-01-02") == [(uuid, '{"b":1}', "[1.5]", Decimal("12.34"), 0.1)]
 
 
 def test_a_duckdb_file_that_a_writer_holds_is_unavailable_and_a_damaged_one_fatal(tmp_path):

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -147,6 +148,15 @@ def test_a_window_holds_a_short_or_long_day(read_file, day, hours):
     options = {"slot": {"window": "at"}, "day": day, "zone": "Europe/Rome"}
     assert len(read_file(data, schema={"at": "timestamp"}, **options)) == hours
     assert read_file(f"at\n{day}\n2026-03-30\n", schema={"at": "date"}, **options) == [(date.fromisoformat(day),)]
+
+
+def test_the_machines_zone_changes_nothing(read_file, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "Pacific/Auckland")
+        time.tzset()
+        rows = read_file("at\n2021-08-06T13:18Z\n6 Aug 2021 13:18\n", schema={"at": "timestamp"})
+    time.tzset()
+    assert rows == [(datetime(2021, 8, 6, 13, 18, tzinfo=UTC),)] * 2
 
 
 def test_a_duplicate_identity_is_found_among_spilled_keys(read_file):

@@ -119,6 +119,14 @@ def test_secrets_reach_no_message_or_log(provider, monkeypatch, caplog):
     assert "hunter" not in caught.value.message + caplog.text
 
 
+def test_short_keys_and_keys_in_a_path_stay_out_of_messages(provider, monkeypatch):
+    monkeypatch.setenv("K", "hunt1")
+    monkeypatch.setenv("URL", provider.on("/hunt2", lambda r: Reply(400, body=r.query["k"])))
+    with fails("provider_error") as caught:
+        get("${URL}", params={"k": "${K}"})
+    assert "hunt" not in caught.value.message
+
+
 def test_links_stay_on_allowed_hosts_and_credentials_at_home(provider):
     with Provider() as other:
         url = provider.on("/", Reply(302, headers={"Location": other.on("/", page(1)) + "?k=hunter2"}))

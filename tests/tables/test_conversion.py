@@ -1,3 +1,4 @@
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -93,6 +94,28 @@ def test_any_other_is_refused_with_its_position_and_cause(type_, value, words):
 def test_a_point_beside_decimal_commas_may_group_thousands():
     with pytest.raises(BadValue):
         convert("number", ["12,5", "1.234"])
+
+
+PIECES = {
+    "numeric": ["1", "0", "9" * 18, "234", "50", "000", ".", ".", ",", "-", "+", "e", "x", " "],
+    "temporal": ["2026-03-29", "2026-10-25", "0000-01-01", "T02:30", " 14", ":05", ":60", ".5", "Z", "+01", "-0230"],
+}
+
+
+@pytest.mark.parametrize("spelling", [ROME, {"decimal": ","}, {"decimal": "."}])
+@pytest.mark.parametrize("type_", ["integer", "decimal(10,2)", "decimal(38,20)", "number", "date", "timestamp"])
+def test_the_shortcuts_agree_with_reading_value_by_value(type_, spelling):
+    def outcome(text):
+        try:
+            return convert(type_, [text], **spelling)
+        except BadValue:
+            return "refused"
+
+    pieces, seeded = PIECES["temporal" if type_ in ("date", "timestamp") else "numeric"], random.Random(0)
+    for _ in range(400):
+        text = seeded.choice(pieces[:3] + pieces[8:9]) + "".join(seeded.choices(pieces, k=seeded.randrange(4)))
+        # No shortcut takes a padded value.
+        assert outcome(text) == outcome(f"\t{text}"), text
 
 
 def test_negative_zero_is_zero():
