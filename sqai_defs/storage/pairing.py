@@ -89,7 +89,8 @@ def pair(ledger: Ledger, objects: Objects) -> None:
 
     def claim(tables: Tables) -> None:
         identity = identity_in(tables)
-        assert identity is not None
+        if identity is None:
+            raise Damaged("The ledger", "has lost its id")
         if identity.state == "new":
             set_identity(tables, identity._replace(state="paired"))
         if is_vacant(objects):
