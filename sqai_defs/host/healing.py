@@ -204,7 +204,7 @@ class _Healer:
             try:
                 if (failure := _failure(self._stored.last_attempt(name))) not in (None, *_RESUMABLE):
                     raise _GivenUp(f"it failed with {failure}, which needs a person")
-                ready = max(ready, self._gap_time(name))
+                ready = max(ready, self._time(name, self._rules.within))
                 self._afford(name)
             except _GivenUp as reason:
                 self.notes.append(f"{key} is not resumed, because of slot {name}: {reason}.")
@@ -219,7 +219,7 @@ class _Healer:
         due = []
         for name in (name for name in declared if name not in complete):
             try:
-                if (ready := self._gap_time(name)) > self._now:
+                if (ready := self._time(name, self._rules.within)) > self._now:
                     self.notes.append(f"{self._planner.key}: slot {name} will be read again at {_moment(ready)}.")
                 else:
                     self._afford(name)
@@ -229,23 +229,21 @@ class _Healer:
         # After the gaps, which have first call on the budget.
         for name in sorted(complete) if self._rules.corrections else ():
             with suppress(_GivenUp):
-                if self._correction_time(name) <= self._now:
+                if self._time(name, self._rules.corrections or 0) <= self._now:
                     self._afford(name)
                     due.append(name)
         return sorted(due)
 
-    def _gap_time(self, name: str) -> int:
-        return self._time(name, self._rules.within, self._stored.state.attempts_left(name) - _KEPT_FOR_PEOPLE)
-
-    def _correction_time(self, name: str) -> int:
-        # Half the attempts stay, to heal the gap that a correction leaves if its provider is down.
-        kept = max(_KEPT_FOR_PEOPLE, self._stored.state.slots[name]["max_attempts"] // 2)
-        return self._time(name, self._rules.corrections or 0, self._stored.state.attempts_left(name) - kept)
-
-    def _time(self, name: str, span: int, tries: int) -> int:
+    def _time(self, name: str, span: int) -> int:
+        """When to read the slot next, if its tries are to last for `span` from the execution's start."""
+        state, kept = self._stored.state, _KEPT_FOR_PEOPLE
+        if self._stored.slot_coverage(name).status == "available":
+            # A read that finds the provider down takes the slot's rows away, so enough must stay to get them back.
+            kept = max(kept, state.slots[name]["max_attempts"] // 2)
+        tries = state.attempts_left(name) - kept
         collection, key = self._planner.collection, self._planner.key
         if tries < 1:
-            raise _GivenUp("its attempts are used up, but for any that is kept for a launch by hand")
+            raise _GivenUp(f"its attempts are down to {state.attempts_left(name)}, too few to risk")
         slot = self._planner.within(self._stored, name)
         deadline = int(min(self._start + span, _last_chance(collection, key, name)))
         attempt = self._stored.last_attempt(name)

@@ -65,6 +65,17 @@ def test_tries_are_spread_over_within_and_one_is_left_for_a_person(tmp_path, clo
     assert only(project.recapture("orders")).coverage_complete
 
 
+def test_a_required_partial_slot_keeps_attempts_to_outlive_an_outage(tmp_path, clock):
+    rows = write_rows(tmp_path, "west", (1, 1))
+    project = with_gap(tmp_path, clock, file_slot("west", expect_rows=2, max_attempts=8))
+    project.capture("orders")
+    assert len(run_sensor(project, 60, days=6)) == 3
+    rows.unlink()
+    failing(project.recapture, "orders")
+    write_rows(tmp_path, "west", (1, 1), (2, 2))
+    assert [report.coverage_complete for _, report in run_sensor(project, 60, days=1)] == [True]
+
+
 def test_it_stops_before_the_budget_fails_the_collection(tmp_path, clock):
     with Provider() as provider:
         west = {"http": {"url": provider.on("/west", Reply(503))}, "required": False, "tries": 1}

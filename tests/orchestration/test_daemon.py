@@ -3,7 +3,7 @@
 import dagster as dg
 import pytest
 
-from tests.support.dagsters import Dev, until
+from tests.support.dagsters import Dev, Location, until
 from tests.support.projects import command, declare, file_slot, only, write, write_rows
 from tests.support.provider import Provider, Reply
 
@@ -93,6 +93,13 @@ def test_backfills_capture_or_integrate_a_range_but_never_both(project, dev, bac
 
     assert statuses_after("unread") == ["sealed"] * 2
     assert statuses_after("sealed") == ["integrated"] * 2
+
+    # Dagster can leave the capture out of a retry, and out of one of a backfill's runs.
+    first = dev.instance.get_runs(dg.RunsFilter.for_backfill(backfills["unread"]))[0].run_id
+    assert dev.finished(dev.launch("unread/integration", DAY, rootRunId=first, parentRunId=first)) == "SUCCESS"
+    tags = {"dagster/backfill": backfills["unread"]}
+    assert Location(project, instance=dev.instance).run("unread/integration", DAY, tags=tags).success
+    assert only(project.status("unread", DAY)).status == "sealed"
 
 
 def test_a_port_that_is_taken_is_named(project, dev):

@@ -129,7 +129,7 @@ class Dev:
         assert "errors" not in reply, reply
         return reply["data"]
 
-    def launch(self, assets, partition):
+    def launch(self, assets, partition, **lineage):
         """As the Materialize button does. Gives the run's id."""
         selector = {
             "repositoryLocationName": "sqai",
@@ -139,7 +139,7 @@ class Dev:
         }
         parameters = {
             "selector": selector,
-            "executionMetadata": {"tags": [{"key": "dagster/partition", "value": partition}]},
+            "executionMetadata": {"tags": [{"key": "dagster/partition", "value": partition}], **lineage},
         }
         query = """mutation($p: ExecutionParams!) {
             launchRun(executionParams: $p) { ... on LaunchRunSuccess { run { id } } ... on Error { message } } }"""
