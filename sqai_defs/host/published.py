@@ -9,7 +9,7 @@ from sqai_defs.host.planning import window_stamps
 from sqai_defs.host.records import Publication
 from sqai_defs.host.retention import located
 from sqai_defs.host.status import with_declared_slots
-from sqai_defs.host.stored import Authenticator, signed
+from sqai_defs.host.stored import Authenticator, check_filing, signed
 from sqai_defs.protocol.dataset import Dataset, DatasetPartition, Part, Shape, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.values import Schema, schema_from_wire, widens
@@ -19,10 +19,8 @@ from sqai_defs.storage.ledger import PublicationRow, Record, Tables
 
 def publication_at(host: Authenticator, row: PublicationRow, record: Record) -> Publication:
     found = signed(host, Publication, record)
-    if (found.collection, found.sequence, found.partition, found.evidence_cid, found.binding_cid) != row[:-1]:
-        raise Damaged(
-            f"The publication {record.cid}", f"is filed under {row.collection} {row.partition_key} by mistake"
-        )
+    said = (found.collection, found.sequence, found.partition, found.evidence_cid, found.binding_cid)
+    check_filing(f"The publication {record.cid}", said, row[:-1])
     return found
 
 

@@ -32,7 +32,7 @@ def trusted_keys(host: Host) -> frozenset[str]:
 def given_keys(keys: Sequence[str | os.PathLike[str]]) -> frozenset[str]:
     """Each is a public key, or a file of them."""
     found: set[str] = set()
-    for given in map(os.fspath, [keys] if isinstance(keys, str | os.PathLike) else keys):
+    for given in map(str, [keys] if isinstance(keys, str | os.PathLike) else keys):
         with storing(f"read {given}"):
             candidates = read_public_keys(Path(given)) if os.path.isfile(given) else {given.strip()}
         if not candidates or not all(map(is_public_key, candidates)):

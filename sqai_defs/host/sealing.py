@@ -82,6 +82,9 @@ def sealed_execution(host: Host, tables: Tables, row: SealRow) -> tuple[Seal, St
 def why_unsealed(stored: StoredExecution, launch_error: Problem | None) -> Problem:
     unresolved, details = stored.unresolved(), stored.details()
     if not unresolved and not stored.results():
+        # If a resume was stopped on our side, such as by a budget, the earlier outages are not what needs mending.
+        unresolved = [name for name in stored.state.slots if stored.last_attempt(name) != stored.deciding_attempt(name)]
+    if not unresolved and not stored.results() and launch_error is None:
         causes = [
             f"{name} ({outcome['failure']}: {details[name]})" for name, outcome in sorted(stored.state.outcomes.items())
         ]

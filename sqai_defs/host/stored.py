@@ -39,10 +39,17 @@ def signed(host: Authenticator, kind: type[_E], record: Record) -> _E:
     return decode(kind, record)
 
 
+def check_filing(subject: str, said: Sequence[object], filed: Sequence[object]) -> None:
+    """The ledger's rows aren't signed, so each must repeat what its record says."""
+    for right, wrong in zip(said, filed, strict=True):
+        if right != wrong:
+            raise Damaged(subject, f"is filed under {wrong} in place of {right}")
+
+
 def seal_at(host: Authenticator, row: SealRow, record: Record) -> Seal:
     seal = signed(host, Seal, record)
-    if (seal.collection, seal.partition, seal.generation, seal.revision, seal.evidence_cid) != row[:-1]:
-        raise Damaged(f"The seal {row.seal_cid}", f"is filed under {row.collection} {row.partition_key} by mistake")
+    said = (seal.collection, seal.partition, seal.generation, seal.revision, seal.evidence_cid)
+    check_filing(f"The seal {row.seal_cid}", said, row[:-1])
     return seal
 
 
@@ -60,10 +67,8 @@ class ReplayedExecution:
         self.row = row
         self.cid = row.execution_cid
         self.start = start = signed(host, Start, tables.record(row.start_cid))
-        if (start.collection, start.partition, start.generation, start.execution_cid) != row[:4]:
-            raise Damaged(
-                f"The execution {self.cid}", f"is filed under {row.collection} {row.partition_key} by mistake"
-            )
+        said = (start.collection, start.partition, start.generation, start.execution_cid)
+        check_filing(f"The execution {start.execution_cid}", said, row[:4])
         self.execution = _with_own_cid(tables, self.cid, "collection_execution_cid")
         definition_cid = str(self.execution.get("collection_definition_cid"))
         self.definition = _with_own_cid(tables, definition_cid, "collection_definition_cid")

@@ -8,6 +8,7 @@ from sqai_defs import SqaiError
 from sqai_defs.host.launching import LaunchOptions, join_launch, open_launch
 from sqai_defs.host.results import ResultProgram
 from sqai_defs.protocol.failures import FailureClass
+from tests.support.invariants import query
 from tests.support.projects import failing, only, standing, wait_until
 from tests.support.simulation import Read, Viewless, World
 
@@ -28,8 +29,7 @@ def test_what_one_attempt_holds_is_not_granted_to_another(tmp_path, monkeypatch)
     world = World(tmp_path, monkeypatch, {"a": {}, "b": {}}, budget={"tokens": 10})
 
     def linger():
-        wait_until(lambda: len(world.invariants.grants) == 2)
-        threading.Event().wait(0.2)  # for the other to ask while this one holds
+        wait_until(lambda: len(world.served) == 2 or query(tmp_path, "select 1 from grants where waiting"))
 
     world.script = lambda slot: Read(tokens=6, meanwhile=linger)
     assert failing(world.project.capture, "orders").error.code == "budget_exhausted"
@@ -97,6 +97,13 @@ def test_no_slot_waits_for_an_attempt_that_a_fault_of_ours_left_unsettled(tmp_pa
     with pytest.raises(ZeroDivisionError):
         world.project.capture("orders")
     assert only(world.project.status("orders")).status == "blocked"
+
+
+def test_a_resume_that_a_budget_stops_names_the_budget_and_not_the_old_outage(tmp_path, monkeypatch):
+    world = World(tmp_path, monkeypatch, {"a": {"required": False, "tries": 1, "budget": {"requests": 1}}})
+    world.script = lambda slot: Read(failure=FailureClass.PROVIDER_UNAVAILABLE)
+    assert failing(world.project.capture, "orders").error.code == "all_unavailable"
+    assert failing(world.project.capture, "orders").error.code == "budget_exhausted"
 
 
 @pytest.mark.parametrize("seconds", [float("nan"), float("inf"), -5])

@@ -6,7 +6,6 @@ The copies have no warehouse file, so nothing here is found by its heads. The qu
 import json
 import random
 import re
-import sqlite3
 from contextlib import suppress
 
 import pytest
@@ -144,7 +143,7 @@ def changes(original, table):
 def test_a_row_that_orders_the_records(original, fresh, table):
     for row, sql, parameters in some(sorted(changes(original, table), key=str), 8):
         query(directory := fresh(), sql, *parameters)
-        assert_found(directory, f"`{table}`", *re.findall("sha256:[0-9a-f]{64}", str(row)))
+        assert_found(directory, f"`{table}`", *re.findall("sha256:[0-9a-f]{64}", str((row, parameters))))
 
 
 def test_a_renumbered_revision(fresh):
@@ -179,8 +178,10 @@ def test_a_bit_anywhere_in_the_ledger_s_file(original, fresh):
     for at in random.Random(0).sample(used, 400 if FULL else 12):
         project = Viewless(fresh())
         (project.directory / ".sqai/ledger.sqlite").write_bytes(flipped(content, at))
-        with suppress(sqlite3.OperationalError):  # it changed a column's name, which verify didn't need
+        try:
             assert not project.verify().ok or evidence(project.directory) == evidence(original.directory), at
+        except SqaiError as error:  # the flip is in SQLite's own header, or in the name of a table or a column
+            assert (error.code, "ledger.sqlite" in error.message) == ("storage_failure", True), at
         assert_no_wrong_rows(project)
 
 

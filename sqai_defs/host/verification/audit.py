@@ -24,6 +24,7 @@ _NO_VERDICT = {
     "newer_format",
     "missing_extra",
     "busy",
+    "storage_failure",
     "invalid_settings",
     "state_moved",
     "not_moved",

@@ -115,9 +115,11 @@ class _Partition:
         for row in self._index.executions:
             with audit.examining(Step.STATES, f"The execution {row.execution_cid}"):
                 self._execution(row, [grant for grant in grants if grant.execution_cid == row.execution_cid])
-        for seal in self._unreached.values():
-            problem = f"is of revision {seal.revision} of execution number {seal.generation}, which can't be rebuilt"
-            audit.find(Step.SEALS, f"The seal {seal.seal_cid}", problem)
+        for filed in self._unreached.values():
+            with audit.examining(Step.SEALS, subject := f"The seal {filed.seal_cid}"):
+                seal = seal_at(audit, filed, audit.record(filed.seal_cid))
+                state = f"revision {seal.revision} of execution {seal.execution_cid}"
+                raise Damaged(subject, f"is of {state}, which is missing or doesn't hold")
         for publication in self._index.publications:
             audit.count(Step.PUBLICATIONS)
             with audit.examining(Step.PUBLICATIONS, f"The publication {publication.publication_cid}"):
