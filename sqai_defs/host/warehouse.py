@@ -5,6 +5,7 @@ Even a reader locks writers out of a DuckDB file. So we never open the file itse
 
 import shutil
 import socket
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -76,10 +77,10 @@ def kept_heads(host: Host) -> dict[str, Kept]:
     if not target.exists():
         return {}
     try:
-        with connect(host.state_folder) as connection:
-            connection.execute(f"ATTACH {literal(str(target))} AS warehouse (READ_ONLY); USE warehouse")
-            names = connection.execute(f"SELECT name FROM {PRIVATE}.collections").fetchall()
-            return {name: _kept(connection, name) for (name,) in names}
+        with storing("read the views"), tempfile.TemporaryDirectory() as folder, connect(Path(folder)) as connection:
+            copy = shutil.copyfile(target, f"{folder}/warehouse.duckdb")
+            connection.execute(f"ATTACH {literal(copy)} AS warehouse (READ_ONLY); USE warehouse")
+            return {name: _kept(connection, name) for name in _entries(connection, target)}
     except duckdb.Error as error:
         problem = f"can't be read ({str(error).splitlines()[0]}). It holds only views, so it can be deleted"
         raise Damaged(f"The file {target}", problem) from None
@@ -141,20 +142,26 @@ def _update(host: Host, connection: duckdb.DuckDBPyConnection, draft: Path, name
     return True
 
 
+def _entries(connection: duckdb.DuckDBPyConnection, target: Path) -> dict[str, tuple[str, str]]:
+    """Each collection in the file, with the versions of its views and its status."""
+    ours = f"database_name = 'warehouse' AND schema_name = '{PRIVATE}' AND table_name = 'collections'"
+    if not connection.execute(f"SELECT 1 FROM duckdb_tables() WHERE {ours}").fetchall():
+        return {}
+    rows = connection.execute(f"SELECT name, format, views, status FROM {PRIVATE}.collections").fetchall()
+    if (found := max((row[1] for row in rows), default=FORMAT)) > FORMAT:
+        raise newer_format(str(target), found)
+    return {name: (views, status) for name, _, views, status in rows}
+
+
 def _contents(connection: duckdb.DuckDBPyConnection, target: Path) -> dict[str, tuple[str, str]]:
-    """Each collection in the file, with the versions of its views and its status. Refuses a file with anything else."""
-    objects = set(connection.execute(_OBJECTS).fetchall())
-    rows = []
-    if (PRIVATE, "collections") in objects:
-        rows = connection.execute(f"SELECT name, format, views, status FROM {PRIVATE}.collections").fetchall()
+    """Its entries. Refuses a file that holds anything else."""
+    objects, entries = set(connection.execute(_OBJECTS).fetchall()), _entries(connection, target)
     ours = {(PRIVATE, None), (PRIVATE, "collections")}
-    for name, found, *_ in rows:
-        if found > FORMAT:
-            raise newer_format(str(target), found)
+    for name in entries:
         ours |= {(name, None), *((name, view) for view in _VIEWS), *((PRIVATE, f"{name}/{table}") for table in TABLES)}
     if foreign := sorted(".".join(filter(None, each)) for each in objects - ours):
         raise _not_ours(target, f"it holds {', '.join(foreign[:5])}, which we didn't make")
-    return {name: (views, status) for name, _, views, status in rows}
+    return entries
 
 
 def _updating(host: Host, name: str, made: tuple[str, str] | None) -> list[str]:
