@@ -11,6 +11,7 @@ from sqai_defs.host.integration import stored_binding
 from sqai_defs.host.records import BindingLink
 from sqai_defs.host.stored import ReplayedExecution
 from sqai_defs.protocol.cid import Json, canonical
+from sqai_defs.protocol.errors import ProtocolError, SqaiError
 from sqai_defs.protocol.evidence import admit_evidence, make_execution_evidence, make_inputs
 from sqai_defs.protocol.union import bind_inline
 from sqai_defs.protocol.values import schema_from_wire
@@ -81,8 +82,12 @@ class Envelopes:
         schema = schema_from_wire(stored.union["schema"])
         for slot, result in stored.results().items():
             (path,) = self._store.locate([result.file])
-            for batch in read_batches(path):
-                spool.write(json_rows(batch, schema, stored.union["source_field"], slot))
+            try:
+                for batch in read_batches(path):
+                    spool.write(json_rows(batch, schema, stored.union["source_field"], slot))
+            except (ProtocolError, ValueError, RecursionError) as error:
+                message = f"Slot {slot} has a value that ActQL's JSON can't hold: {error}"
+                raise SqaiError("not_canonical", message, slot=slot) from None
 
 
 def cid_of_chunks(chunks: Iterable[bytes]) -> str:

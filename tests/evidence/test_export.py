@@ -112,6 +112,15 @@ def test_every_type_and_an_empty_slot_survive_the_whole_way(tmp_path):
     assert project.verify(bundle=tmp_path / "out").ok
 
 
+def test_json_keys_that_actql_takes_for_one_are_refused_and_not_merged(tmp_path):
+    write(tmp_path / "data/a.csv", 'id,doc\n1,"{""\u00e9"":1,""e\u0301"":2}"\n')
+    project = declare(tmp_path, {"a": file_slot("a")}, schema={"id": "integer", "doc": "json"})
+    project.capture("orders")
+    with pytest.raises(SqaiError, match="Slot a has a value"):
+        project.export("orders", out=tmp_path / "out")
+    assert not list((tmp_path / "out").iterdir())
+
+
 def test_a_stranger_needs_only_the_bundle_and_a_public_key(original, bundle, tmp_path):
     key = write(tmp_path / "issuer.txt", command(original.directory, "keys").stdout)
     status = only(original.status("orders"))

@@ -4,6 +4,7 @@ import shutil
 from contextlib import closing
 from sqlite3 import connect
 
+import duckdb
 import pytest
 
 from sqai_defs import Project, SqaiError
@@ -126,6 +127,18 @@ def test_a_ledger_that_is_put_back_is_noticed_until_someone_accepts_it(project, 
     project.integrate("orders")
     assert project.verify().ok
     assert [finding.object for finding in project.verify(heads=[head]).findings] == [f"head {head}"]
+
+
+def test_someone_s_use_of_the_warehouse_file_is_no_damage(project):
+    with closing(duckdb.connect(project.directory / ".sqai/warehouse.duckdb")) as views:
+        views.execute("create table mine as select 1")
+        assert command(project.directory, "verify").returncode == 0
+
+
+def test_a_damaged_warehouse_file_is_named_since_its_heads_are_lost(project):
+    path = project.directory / ".sqai/warehouse.duckdb"
+    path.write_bytes(path.read_bytes()[:20_000])
+    assert [finding.object for finding in project.verify().findings] == [f"file {path}"]
 
 
 def test_a_head_must_look_like_a_cid(project):

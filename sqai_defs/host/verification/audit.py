@@ -62,7 +62,8 @@ class Audit:
             if step is not without
         }
         self._said: set[tuple[Step, str, str | None]] = set()
-        self._signed: defaultdict[str, dict[str, Finding]] = defaultdict(dict)
+        self._signed: defaultdict[str, set[str]] = defaultdict(set)
+        self._untrusted: dict[str, Finding] = {}
         self.partition: VerifiedPartition | None = None
         """The one in hand, to which findings are put down."""
         self.partitions: list[VerifiedPartition] = []
@@ -128,8 +129,10 @@ class Audit:
 
     def authenticate(self, subject: str, cid: str, signature: str | None) -> None:
         if signer := signer_of(signature, cid):
-            problem = f"is signed by {signer}, which isn't trusted"
-            self._signed[signer].setdefault(cid, self._finding(subject, problem, "untrusted_issuer"))
+            self._signed[signer].add(cid)
+            if signer not in self._trusted and signer not in self._untrusted:
+                problem = f"is signed by {signer}, which isn't trusted"
+                self._untrusted[signer] = self._finding(subject, problem, "untrusted_issuer")
         else:
             # It may be damage or a forgery. Either way it is not intact, and nobody vouches for it.
             self.count(Step.SIGNATURES)
@@ -138,12 +141,11 @@ class Audit:
 
     def finish(self, how_to_trust: str) -> Verification:
         signatures = self._checks[Step.SIGNATURES]
-        for signer, signed in self._signed.items():
-            signatures.examined += len(signed)
-            if signer not in self._trusted:
-                first, *others = signed.values()
-                first.message += f" So are {len(others):,} more objects." * bool(others) + f" {how_to_trust}"
-                signatures.findings.append(first)
+        signatures.examined += sum(map(len, self._signed.values()))
+        for signer, first in self._untrusted.items():
+            others = len(self._signed[signer]) - 1
+            first.message += f" So are {others:,} more objects." * bool(others) + f" {how_to_trust}"
+            signatures.findings.append(first)
         checks = list(self._checks.values())
         findings = [finding for check in checks for finding in check.findings]
 
