@@ -43,12 +43,12 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def exception_rule(error: BaseException) -> str:
-    """By the exception's type. Its causes only refine a listed one: a refused certificate is not an outage."""
+    """By the exception's type. Its causes only refine a listed one: a bad certificate or a full disk is no outage."""
     own = _listed(error)
     if own is None:
         return "exception.other"
-    tls = (rule for rule in map(_listed, causes(error)) if rule and rule.startswith("exception.ssl."))
-    return next(tls, own) if own.startswith("exception.httpx2.Network") else own
+    finer = (rule for rule in map(_listed, causes(error)) if rule and rule.startswith(("exception.ssl.", "errno.")))
+    return next(finer, own) if own.startswith("exception.httpx2.Network") else own
 
 
 def _listed(error: BaseException) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 import httpx2
 
 from sqai_defs.protocol.failures import SlotFailure
+from sqai_defs.readers import page_signs
 from sqai_defs.readers.attempt import Attempt, layout_of
 from sqai_defs.readers.classification import failure
 from sqai_defs.readers.http_auth import with_params
@@ -29,8 +30,6 @@ _MEDIA = {
     "parquet": "parquet",
     "spreadsheetml": "xlsx",
 }
-_CONTINUES = re.compile(r"(@odata\.)?next_?(page)?_?(url|link|cursor|token)?|has_?(more|next_?(page)?)", re.IGNORECASE)
-_ENVELOPES = ("links", "_links", "meta", "paging", "pagination")
 
 
 def read(source: HttpSource, attempt: Attempt) -> Iterator[RawBatch]:
@@ -73,6 +72,7 @@ class _Pager:
                     raise failure("http.other", message) from None
                 raise
             self._note_total(response, document, place)
+            self._check_start(response, document, place)
             call = self._next_call(call, response, document, self._rows - before, place)
         if self._total is not None and self._rows < self._total:
             self._attempt.partial.append(f"total: {self._rows} of {self._total} rows")
@@ -127,6 +127,16 @@ class _Pager:
         elif (path or header) and self._total is None and response.status_code != 204:
             raise failure("data.invalid", f"{place} has no count of rows at `{header or path}`. Check `total`.")
 
+    def _check_start(self, response: httpx2.Response, document: Document | None, place: str) -> None:
+        """An API that counts its pages from 0 answers a request for page 1 with its second page."""
+        paginate = self._source.paginate
+        is_assumed = paginate and paginate.page and paginate.start is None and paginate.page not in self._url.params
+        if is_assumed and self._pages == 1:
+            sign = "its Link header" if _link(response, "prev") else page_signs.of_earlier_page(document)
+            if sign:
+                advice = "If pages count from 0, set `paginate.start: 0`; if not, set it to 1."
+                raise failure("paging.unfollowed", f"{place} says in {sign} that a page comes before it. {advice}")
+
     def _first_call(self) -> Call:
         paginate = self._source.paginate
         if paginate is None or not (name := paginate.page or paginate.offset):
@@ -158,15 +168,15 @@ class _Pager:
     def _next_call(
         self, call: Call, response: httpx2.Response, document: Document | None, rows: int, place: str
     ) -> Call | None:
-        links = response.links.values()
-        link = next((entry["url"] for entry in links if "next" in entry.get("rel", "").lower().split()), None)
-        paginate = self._source.paginate
+        link, paginate = _link(response, "next"), self._source.paginate
         more = document.get(paginate.more) if paginate and paginate.more and document else None
         if paginate and paginate.more and document and not isinstance(more, bool):
             raise failure("data.invalid", f"{place} has no true or false at `{paginate.more}`. Check `paginate.more`.")
         if more is False:
             return None
         path = paginate and (paginate.next_url or paginate.cursor)
+        if path and document is None and rows:
+            raise failure("paging.unfollowed", f"{place} is not one JSON document, so has no `{path}` to follow.")
         pointer = link if paginate and paginate.link_header else document.get(path) if path and document else ABSENT
         if paginate and (paginate.page or paginate.offset):
             return self._counted_call(paginate, rows, bool(more or link))
@@ -178,8 +188,8 @@ class _Pager:
             return replace(call, url=self._session.follow(response.url, pointer))
         # No pointer on the very first page may as well be a mistake in the declaration.
         is_unproven = self._pages == 1 and (pointer is ABSENT or not path)
-        sign = "`paginate.more`" if more else "its Link header" if link else is_unproven and _continuation(document)
-        if sign:
+        sign = "`paginate.more`" if more else "its Link header" if link else None
+        if sign := sign or page_signs.of_later_page(document, max(rows, self._total or 0) if is_unproven else None):
             raise failure(
                 "paging.unfollowed", f"{place} says in {sign} that more pages follow. Set `paginate` to match."
             )
@@ -199,11 +209,6 @@ def _observed(chunks: Iterator[bytes], observe: Callable[[bytes], None]) -> Iter
         yield chunk
 
 
-def _continuation(document: Document | None) -> str | None:
-    """A key that by convention points to a further page."""
-    if document is None:
-        return None
-    keys = document.keys()
-    paths = [(key, key) for key in keys]
-    paths += [(key, f"{outer}.{key}") for outer in _ENVELOPES if outer in keys for key in document.keys(outer)]
-    return next((f"`{path}`" for key, path in paths if _CONTINUES.fullmatch(key) and document.get(path)), None)
+def _link(response: httpx2.Response, relation: str) -> str | None:
+    links = response.links.values()
+    return next((link["url"] for link in links if relation in link.get("rel", "").lower().split()), None)

@@ -49,8 +49,11 @@ def read(source: PythonSource, attempt: Attempt) -> Iterator[RawBatch]:
 
 def _received(process: "subprocess.Popen[bytes]", job: object, call: str, attempt: Attempt) -> Iterator[RawBatch]:
     assert process.stdin is not None and process.stdout is not None
-    pickle.dump(job, process.stdin)
-    process.stdin.flush()
+    # A process that died at once is reported below. Its broken pipe must not pass for a provider's lost connection.
+    with suppress(BrokenPipeError):
+        unsent = pickle.dumps(job)
+        while unsent:
+            unsent = unsent[os.write(process.stdin.fileno(), unsent) :]
     rows, wanted = 0, attempt.wanted
     while len(header := process.stdout.read(8)) == 8:
         attempt.spend_bytes(size := int.from_bytes(header))

@@ -88,6 +88,8 @@ class Column(Closed):
     """The mark between groups of digits."""
     value: JsonValue = None
     """A constant for every row, for a field that this source lacks. It may be null or hold placeholders."""
+    sparse: bool = False
+    """Every JSON row may leave this key out. Otherwise, a number that no row has makes the result partial."""
 
     @property
     def is_constant(self) -> bool:

@@ -146,9 +146,12 @@ def _step(node: Any, path: str) -> tuple[Any, str]:
 
 
 def _dig(node: Any, path: str) -> Any:
+    """The value at a dotted path, or ABSENT. Below a null or an empty list, the source has said that it has none."""
     while path:
+        if node is None or node == []:
+            return None
         node, path = _step(node, path)
-    return None if node is ABSENT else node
+    return node
 
 
 def record_batch(rows: Sequence[Any], wanted: Wanted, place: str, rows_before: int) -> RawBatch:
@@ -170,18 +173,19 @@ def record_batch(rows: Sequence[Any], wanted: Wanted, place: str, rows_before: i
             columns[name] = list(map(itemgetter(name), rows))
         except KeyError:
             keys = keys or list(dict.fromkeys(chain.from_iterable(rows)))
-            columns[name] = _sparse_column(rows, name, keys, wanted, place)
-            if not any(folded(key) in (folded(name), folded(name.partition(".")[0])) for key in keys):
+            column = _sparse_column(rows, name, keys, wanted, place)
+            columns[name] = [None if value is ABSENT else value for value in column]
+            if all(value is ABSENT for value in column):
                 absent[name] = listing(name, keys)
     return RawBatch(columns, len(rows), "documents", place, rows_before, absent=absent)
 
 
 def _sparse_column(rows: Sequence[Any], name: str, keys: list[str], wanted: Sequence[str], place: str) -> list[Any]:
-    """A column that some rows leave out, nest, or spell another way."""
-    column = [_dig(row, name) for row in rows] if "." in name else [row.get(name) for row in rows]
+    """A column that some rows nest, spell another way, or leave out: there it is ABSENT."""
+    column = [_dig(row, name) for row in rows] if "." in name else [row.get(name, ABSENT) for row in rows]
     if others := {key for key in keys if folded(key) == folded(name)}.difference(wanted):
         for index, row in enumerate(rows):
-            if column[index] is None and name not in row and (found := sorted(others.intersection(row))):
+            if column[index] is ABSENT and (found := sorted(others.intersection(row))):
                 column[index] = row[found[positions(found, [name], place)[name]]]
     return column
 

@@ -223,3 +223,22 @@ def test_s3_reads_1001_objects_and_tells_an_outage():
             read({"file": {"path": f"s3://{bucket}/late.csv", "s3": access}}, {"id": "integer"})
     with fails("provider_unavailable"):
         read({"file": {"path": f"s3://{bucket}/in/0000.csv", "s3": access}}, {"id": "integer"})
+
+
+@pytest.mark.parametrize(
+    ("rows", "column", "is_partial"),
+    [
+        ([{"id": 1, "total": 5}], {}, True),
+        ([{"id": 1, "total": 5}], {"sparse": True}, False),
+        ([{"id": 1}, {"id": 2, "Amount": 5}], {}, False),
+        ([{"id": 1, "amount": None}], {}, False),
+        ([], {}, False),
+        ([{"id": 1, "price": {"gross": 5}}], {"from": "price.amount"}, True),
+        ([{"id": 1, "price": None}], {"from": "price.amount"}, False),
+    ],
+)
+def test_a_number_whose_key_no_row_has_makes_the_result_partial(read_file, rows, column, is_partial):
+    options = {"schema": {"id": "integer", "amount": "integer?", "note": "string?"}}
+    options["slot"] = {"columns": {"amount": column}}
+    for name, data in (("t.json", json.dumps(rows)), ("t.jsonl", "\n".join(map(json.dumps, rows)))):
+        assert ["amount'" in reason for reason in read_file(data, name, **options).partial] == [True] * is_partial

@@ -1,6 +1,8 @@
+import errno
 import gzip
 import json
 import logging
+import os
 import sqlite3
 from decimal import Decimal
 
@@ -198,3 +200,65 @@ def test_a_model_is_capped_before_the_call_and_charged_what_it_used(provider):
         model(provider, Meter(), refusal="No.")
     with fails("incomplete_read"):
         model(provider, Meter(), "length", content='{"rows": []}')
+
+
+def test_a_key_on_any_page_is_not_absent(provider):
+    url = provider.on("/", page(1), Reply(json={"data": [{"id": 2, "amount": 5}]}), page(3), page())
+    slot = {"http": {"url": url, "rows": "data", "paginate": {"page": "p"}}}
+    (reason,) = read(slot, ID | {"amount": "number?", "tax": "number?"}).partial
+    assert "'tax'" in reason
+
+
+def test_running_out_of_sockets_is_not_the_providers_outage(provider, monkeypatch):
+    def exhausted(*arguments, **options):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr("socket.create_connection", exhausted)
+    with fails("limit_exceeded"):
+        get(provider.on("/", page(1)))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_temporary_disk_is_our_failure(provider, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **options: open("/dev/full", "r+b"))  # noqa: SIM115
+    with fails("storage_failure"):
+        get(provider.on("/", Reply(body=b"x" * 5_000_000)), format="parquet")
+    with fails("storage_failure"):
+        url = provider.on("/", Reply(body="id\n" + "\n".join(map(str, range(100_000)))))
+        read({"http": {"url": url, "format": "csv"}}, ID, identity=["id"])
+
+
+@pytest.mark.parametrize(
+    ("rest", "sign"),
+    [
+        ({"response_metadata": {"next_cursor": "A"}}, "response_metadata.next_cursor"),
+        ({"shop": {"orders": {"pageInfo": {"hasNextPage": True}}}}, "hasNextPage"),
+        ({"@odata.nextLink": "/2"}, "@odata.nextLink"),
+        ({"_links": {"next": {"href": "/2"}}}, "_links.next"),
+        ({"done": False}, "done"),
+        ({"meta": {"total_pages": 2}}, "total_pages"),
+        ({"totalCount": 2}, "totalCount"),
+    ],
+)
+def test_a_page_that_says_more_follow_is_never_complete(provider, rest, sign):
+    with fails("incomplete_read", sign):
+        get(provider.on("/", page(1, **rest)))
+
+
+def test_a_last_page_must_not_say_otherwise(provider):
+    cursor = {"cursor": "c", "param": "c"}
+    assert get(provider.on("/", page(1, next=None, done=True, total_pages=1, total_count=1, job={"done": False}))) == [
+        (1,)
+    ]
+    assert len(get(provider.on("/", page(1, c="A"), page(2, total_pages=2, has_more=False)), paginate=cursor)) == 2
+    with fails("incomplete_read", "has_more"):
+        get(provider.on("/", page(1, c="A"), page(2, c=None, has_more=True)), paginate=cursor)
+    with fails("incomplete_read", "no `c`"):
+        get(provider.on("/", Reply(body="id\n1\n")), format="csv", paginate=cursor)
+
+
+def test_pages_that_count_from_zero_lose_no_first_page(provider):
+    url = provider.on("/", lambda r: page(*range(3)[int(r.query["p"]) :][:1], first=r.query["p"] == "0"))
+    with fails("incomplete_read", "`paginate.start: 0`"):
+        get(url, paginate={"page": "p"})
+    assert get(url, paginate={"page": "p", "start": 0}) == [(0,), (1,), (2,)]

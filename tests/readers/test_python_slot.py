@@ -71,3 +71,9 @@ def test_failures(call, name, options, code):
 def test_a_stuck_callable_is_killed(call):
     with fails("transport_timeout"):
         call("stuck", Meter(0.5))
+
+
+def test_a_process_that_never_starts_is_not_the_providers_outage(call, monkeypatch):
+    monkeypatch.setattr("sys.executable", "false")
+    with fails("unknown", "ended before"):
+        call("rows", day="x" * 1_000_000)
