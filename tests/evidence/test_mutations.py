@@ -1,5 +1,6 @@
 """Would these tests notice? Each safeguard is taken out of a copy of the package, and a test must then fail."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -76,4 +77,5 @@ def test_a_test_fails_without_the(tmp_path, name):
     path.write_text(source.replace(safeguard, replacement), "utf-8")
     argv = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'temp'}", f"tests/evidence/{test}"]
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert "1 failed" in done.stdout and "AssertionError" in done.stdout, done.stdout + done.stderr
+    assert "1 failed" in done.stdout, done.stdout + done.stderr
+    assert re.search("AssertionError|DID NOT RAISE", done.stdout), f"it failed by accident:\n{done.stdout}"

@@ -56,7 +56,7 @@ def test_a_reconciled_attempt_cannot_settle_on_its_successor_s_grant(tmp_path, m
         resumed[1].set()
         late = old.wait("a")
         resumed[2].set()
-        assert late.error.code == "reconciled"
+        assert late.error and late.error.code == "reconciled"
         assert new.seal().status == "sealed"
     project.integrate("orders")
     world.check()
