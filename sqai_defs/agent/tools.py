@@ -13,12 +13,14 @@ from sqai_defs.engine.answers import FieldInfo, Reply, SourceInfo
 from sqai_defs.engine.capabilities.contract import Capability
 from sqai_defs.engine.engine import Engine, refusal
 from sqai_defs.engine.errors import unknown
+from sqai_defs.engine.phrasing import without_blanks
 from sqai_defs.engine.results import Page
 from sqai_defs.engine.specs import ComputationSpec, QuerySpec, plain_document, validated
 from sqai_defs.protocol.cid import Json
 from sqai_defs.protocol.model import Closed
 
-PAGE = Page(rows=50, bytes=8_000)
+PAGE_BYTES = 8_000
+PAGE = Page(rows=50, bytes=PAGE_BYTES)
 LISTED = 20
 """The most gaps, stale partitions or slots in one reply."""
 ECHOED_BYTES = 4_000
@@ -40,6 +42,7 @@ class NextPage(Closed):
     """With `offset`, and in place of a request: another page of an earlier result."""
     offset: Offset = 0
     """Rows to skip: the `next_offset` of the previous page."""
+    limit: Annotated[StrictInt, Field(ge=1)] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,9 @@ def make_tools(engine: Engine) -> dict[str, Tool]:
             '"npv", "args": [0.1], "bindings": [{"parameter": "cash_flows", "source": "orders", "field": "revenue", '
             '"order_by": "ordered_at"}]}. When coverage.complete is false, the figures lack the listed gaps: say so '
             'with them. When next_offset is set, send {"result_id": ..., "offset": next_offset} for more rows. '
+            "With values_truncated, one row was too long: select fewer fields, or compute for one group. "
             "A policy denial is final.",
-            _input_schema(QuerySpec, ComputationSpec, NextPage),
+            _input_schema(NextPage, QuerySpec, ComputationSpec),
             partial(_query_data, engine),
         ),
     ]
@@ -90,10 +94,11 @@ def make_tools(engine: Engine) -> dict[str, Tool]:
 
 
 def _query_data(engine: Engine, arguments: Json) -> Json:
-    if "result_id" not in arguments:
-        return _for_a_model(engine.ask(arguments, page=PAGE))
-    wanted = validated(NextPage, arguments)
-    return _for_a_model(engine.get_result(wanted.result_id, wanted.offset, page=PAGE))
+    if not arguments.get("result_id"):
+        return _for_a_model(engine.ask(without_blanks(arguments, {"result_id"}), page=PAGE))
+    wanted = validated(NextPage, without_blanks(arguments, {*QuerySpec.model_fields, *ComputationSpec.model_fields}))
+    page = Page(min(wanted.limit or PAGE.rows, PAGE.rows), PAGE.bytes)
+    return _for_a_model(engine.get_result(wanted.result_id, wanted.offset, page=page))
 
 
 def _for_a_model(reply: Reply) -> Json:
@@ -104,7 +109,32 @@ def _for_a_model(reply: Reply) -> Json:
         _shorten(coverage, "stale_partitions")
     if len(to_json(document.get("request"))) > ECHOED_BYTES:
         document |= {"request": None, "request_truncated": True}
+    if len(to_json(document.get("rows", document.get("value")))) > PAGE_BYTES:
+        document |= _abridged(document) | {"truncated": True, "values_truncated": True}
     return document
+
+
+def _abridged(answer: Json) -> Json:
+    """One row can be too long by itself. Its texts and lists are then cut, ever shorter, until it fits."""
+    for most in (4_000, 1_000, 250, 60, 15, 4):
+        if "rows" in answer:
+            body: Json = {"rows": [[_cut(cell, most) for cell in row] for row in answer["rows"]]}
+        else:
+            body = {"value": _cut(answer["value"], most)}
+        if len(to_json(body)) <= PAGE_BYTES:
+            break
+    return body
+
+
+def _cut(value: Any, most: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _cut(item, most) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_cut(item, most) for item in value[:most]] + [f"… {len(value) - most:,} more"] * (len(value) > most)
+    # Decimals and timestamps are text too, and must stay whole.
+    if isinstance(value, str) and len(value) > (kept := max(most, 60)):
+        return f"{value[:kept]}… {len(value) - kept:,} more"
+    return value
 
 
 def _shorten(document: Json, member: str) -> None:

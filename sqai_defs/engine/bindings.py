@@ -185,9 +185,10 @@ def _same_rows(first: Feed, second: Feed) -> bool:
         return False
     if not one.plain or one.limit is not None or one.offset:
         return one.request == other.request
-    apart = {"select": None, "order_by": None}
+    # A request states its zone only when it touches a timestamp.
+    apart = {"select": None, "order_by": None, "timezone": None}
     same_order = one.order == other.order or not (one.order and other.order)
-    return same_order and one.request | apart == other.request | apart
+    return same_order and one.timezone == other.timezone and one.request | apart == other.request | apart
 
 
 def _groups(keys: Sequence[Key], feeds: Sequence[Feed]) -> list[Column]:

@@ -6,7 +6,7 @@ fit in two floats, SQL rounds them. Otherwise `rational.py` does, from text, one
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ _TWO_FLOATS = 100  # Bits that a pair of floats holds with room to add and to di
 _WHOLE_FLOAT = 48  # Bits of a decimal's digits that survive a trip through a float.
 _HALF_FLOAT = 26  # Two numbers of this many bits have an exact product.
 _SAFE_EXPONENT = 900  # Within this, no step overflows or underflows.
+_WHOLE_WINDOW = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
 
 
 class Span(NamedTuple):
@@ -69,15 +70,19 @@ class Steps:
 class Aggregates:
     """Collects the SQL of a query's metrics: steps on each row, aggregates, and steps on each group."""
 
-    def __init__(self, rows: int, span_of: Callable[[str], Span]) -> None:
+    def __init__(self, keys: Mapping[str, str], rows: int, span_of: Callable[[str], Span], spills: bool) -> None:
+        """`keys` gives each key's SQL by its name. With `spills`, quantiles sort on disk, which is slower."""
+        self._keys = keys
+        self._spills = spills
         self._headroom = max(rows.bit_length(), 2)
         self._span_of = span_of
         self._per_row, self._totals, self._per_group = Steps("r"), Steps("a"), Steps("g")
         self.functions: set[str] = set()
         """The Python functions that the SQL calls."""
 
-    def sql(self, rows: str, keys: list[str]) -> str:
+    def sql(self, rows: str) -> str:
         """The groups of `rows`, with their keys and everything that the metrics' expressions name."""
+        keys = [f"{key} AS {name}" for name, key in self._keys.items()]
         totals = [total for layer in self._totals.layers() for total in layer]
         grouping = f" GROUP BY {', '.join(map(str, range(1, len(keys) + 1)))}" if keys else ""
         return self._per_group.over(f"SELECT {', '.join(keys + totals)} FROM ({self._per_row.over(rows)}){grouping}")
@@ -96,6 +101,8 @@ class Aggregates:
                 return self._float_total(column, mean=aggregation == "avg")
             case "stddev" | "variance":
                 return self._spread(column, contract, root=aggregation == "stddev")
+            case _ if self._spills:
+                return self._ranked_quantile(column, contract, 0.5 if q is None else q)
             case _:
                 return self._median(column, contract) if q in (None, 0.5) else self._quantile(column, contract, q)
 
@@ -188,10 +195,22 @@ class Aggregates:
 
     def _quantile(self, column: str, contract: ValueContract, q: float) -> str:
         if contract.type == "decimal" and self._span_of(column).top > _WHOLE_FLOAT:
-            return self._rational("quantile", "decimal", self._every(column), f"'{q!r}'")
+            return self._rational("quantile", "decimal", self._every(column), f"'{q!r}'", self._count(column))
         self.functions.add("float_quantile")
         value = column if contract.type == "number" else self._per_row.let(_digits(column, contract))
         return f"float_quantile({self._every(value)}, '{q!r}', {contract.scale or 0})"
+
+    def _ranked_quantile(self, column: str, contract: ValueContract, q: float) -> str:
+        """Windows can spill where lists can't, and only the two values around the quantile leave them."""
+        group = f"PARTITION BY {', '.join(self._keys.values())} " if self._keys else ""
+        window = f"{group}ORDER BY {column} NULLS LAST"
+        rank = self._per_row.let(f"row_number() OVER ({window}) - 1")
+        count = self._per_row.let(f"count({column}) OVER ({window} {_WHOLE_WINDOW})")
+        above, below = Fraction(repr(q)).as_integer_ratio()
+        # A share too small for 128 bits points at the first value, and so does the least that fits.
+        low = f"(CAST({count} AS HUGEINT) - 1) * {above} // {min(below, 10**37)}"
+        around = self._totals.let(f"list({column}) FILTER (WHERE {column} IS NOT NULL AND {rank} - {low} IN (0, 1))")
+        return self._rational("quantile", contract.type, around, f"'{q!r}'", self._count(column))
 
 
 def _double(value: float) -> str:

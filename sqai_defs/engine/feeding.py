@@ -28,7 +28,7 @@ Columns = dict[str, pa.ChunkedArray | pa.Table]
 class _Series:
     values: pa.Table
     labels: pa.Table | None
-    """What the rows are keyed or ordered by, unless some were filled in."""
+    """What the rows are keyed or ordered by. If periods were filled in, only the rows that were there."""
     dropped: int
     missing: int
 
@@ -43,7 +43,7 @@ def read_feeds(
     ]
     grouped = [dict(_split(table, feed)) for table, feed in zip(tables, plan.feeds, strict=True)]
     keys = sorted({key for groups in grouped for key in groups}, key=lambda key: [(k is None, k) for k in key])
-    spelt = json_rows(list(zip(*keys, strict=True)), plan.groups) if plan.groups else [[]]
+    spelt = json_rows(keys, plan.groups) if plan.groups else [[]]
 
     runs: list[tuple[list[Any], Columns]] = []
     seen: list[list[_Series]] = []
@@ -105,7 +105,7 @@ def _split(table: pa.Table, feed: Feed) -> Iterator[tuple[GroupKey, pa.Table]]:
     if not table.num_rows:
         return
     keys = [table[key.name].combine_chunks() for key in feed.groups]
-    keys = [key.cast(pa.int64()) if pa.types.is_timestamp(key.type) else key for key in keys]
+    keys = [key.cast(pa.timestamp("us")) if pa.types.is_timestamp(key.type) else key for key in keys]
     ends = np.unique(np.concatenate([[0], *(np.from_dlpack(pc.run_end_encode(key).run_ends) for key in keys)]))
     if len(ends) - 1 > limits.GROUPS:
         raise too_large(f"A computation runs for at most {limits.GROUPS:,} groups. Filter its bindings.")
@@ -132,11 +132,12 @@ def _series(table: pa.Table, feed: Feed, selection: Selection, plan: Computation
     labels = table.select(_label_names(feed)) if _label_names(feed) else None
     values = table.select(feed.bound_names)
     if feed.fill is not None:
-        values, labels = filled(values, skipped, feed.fill), None if missing else labels
+        values = filled(values, skipped, feed.fill)
     strict = [n for p, names in feed.parameters.items() if not capability.parameter(p).keeps_nulls for n in names]
     if present := [values[name].is_valid() for name in strict if values[name].null_count]:
         whole, before = reduce(pc.and_, present), values.num_rows
-        values, labels = values.filter(whole), None if labels is None else labels.filter(whole)
+        labels = labels.filter(whole) if labels is not None and labels.num_rows == before else None
+        values = values.filter(whole)
         dropped += before - values.num_rows
 
     unfilled = missing if feed.fill is None else 0
@@ -152,19 +153,34 @@ def _series(table: pa.Table, feed: Feed, selection: Selection, plan: Computation
 
 def _check_pairing(plan: ComputationPlan, series: Sequence[_Series]) -> None:
     """Bindings from different rows pair up by position, which is only right while nothing has shifted them."""
-    paired = [one for one, feed in zip(series, plan.feeds, strict=True) if is_aligned(feed, plan.call.capability)]
-    for first, second in pairwise(paired):
-        if (
-            first.labels is not None
-            and second.labels is not None
-            and first.labels.schema.types == second.labels.schema.types
-        ):
-            shifted = first.labels.columns != second.labels.columns
-        else:
-            shifted = bool(first.dropped or second.dropped)
-        if shifted and not plan.allow_gaps:
+    paired = [pair for pair in zip(series, plan.feeds, strict=True) if is_aligned(pair[1], plan.call.capability)]
+    for (first, one), (second, other) in pairwise(paired):
+        if not plan.allow_gaps and _shifted(first, second, one.query.source.name == other.query.source.name):
             raise RequestError(
                 "misaligned_bindings",
-                f"{plan.call.capability.name} pairs rows, but these bindings have different keys or nulls. "
-                "Bind them together with `parameters` and `fields`, or set `allow_gaps` to pair them by position.",
+                f"{plan.call.capability.name} pairs rows, but these bindings differ in their order, keys or nulls, or "
+                "their order has ties. Bind them together with `parameters` and `fields`, order both by a key that "
+                "is unique, or set `allow_gaps` to pair them by position.",
             )
+
+
+def _shifted(first: _Series, second: _Series, same_source: bool) -> bool:
+    one, other = first.labels, second.labels
+    if one is None or other is None or one.schema.types != other.schema.types:
+        return bool(first.dropped or second.dropped) or (same_source and (one is not None or other is not None))
+    # Ties break by value, which would pair the smallest with the smallest.
+    if _has_ties(one) or _has_ties(other):
+        return True
+    if one.num_rows < first.values.num_rows or other.num_rows < second.values.num_rows:
+        # Every period between the ends is filled in, so the ends and the length decide.
+        same_length = first.values.num_rows == second.values.num_rows
+        return not same_length or _ends(one) != _ends(other)
+    return bool(one.columns != other.columns)
+
+
+def _has_ties(labels: pa.Table) -> bool:
+    return bool(labels.group_by(labels.column_names, use_threads=False).aggregate([]).num_rows < labels.num_rows)
+
+
+def _ends(labels: pa.Table) -> list[list[pa.Scalar]]:
+    return [[column[0], column[-1]] for column in labels.columns]

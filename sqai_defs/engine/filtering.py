@@ -157,7 +157,7 @@ def filter_json(predicate: Predicate) -> Json:
 
 def _operand_json(value: Operand) -> str | bool | float:
     if isinstance(value, datetime):
-        return timestamp_text(value)
+        return timestamp_text(value.replace(tzinfo=None))
     if isinstance(value, Decimal):
         digits = format(value, "f") if value else "0"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
@@ -165,9 +165,9 @@ def _operand_json(value: Operand) -> str | bool | float:
 
 
 def timestamp_text(moment: datetime) -> str:
-    """A UTC moment with three digits after the seconds, or six where three would lose some."""
+    """A UTC moment that has no zone, with three digits after the seconds, or six where three would lose some."""
     digits = "microseconds" if moment.microsecond % 1000 else "milliseconds"
-    return moment.replace(tzinfo=None).isoformat(timespec=digits) + "Z"
+    return moment.isoformat("T", digits) + "Z"
 
 
 def verdict(predicate: Predicate, known: Mapping[str, str]) -> bool | None:

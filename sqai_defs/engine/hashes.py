@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from operator import itemgetter
 from types import NoneType
 from typing import Literal
 
@@ -22,14 +23,19 @@ def computation_hash(invocation_hash: str, result: Json) -> str:
     if len(result.get("rows", ())) < _MANY_ROWS:
         return digest("computation", {"invocation_hash": invocation_hash, "result": result})
     # The same bytes, ten times as fast: the members are in order, and msgspec is left only what it spells canonically.
-    rows = list(zip(*map(_spelt, zip(*result["rows"], strict=True)), strict=True))
+    rows = result["rows"]
+    columns = [list(map(itemgetter(at), rows)) for at in range(len(result["columns"]))]
+    if not all(map(_is_plain, columns)):
+        rows = list(zip(*(cells if _is_plain(cells) else _spelt(cells) for cells in columns), strict=True))
     table = {"columns": result["columns"], "rows": rows, "total_rows": result["total_rows"]}
     return _of_bytes("computation", msgspec.json.encode({"invocation_hash": invocation_hash, "result": table}))
 
 
+def _is_plain(column: Sequence[object]) -> bool:
+    return set(map(type, column)) <= {str, int, bool, NoneType}
+
+
 def _spelt(column: Sequence[object]) -> Sequence[object]:
-    if set(map(type, column)) <= {str, int, bool, NoneType}:
-        return column
     return [
         (int(cell) if cell.is_integer() else cell)
         if type(cell) is float and 1e-4 <= abs(cell) <= MAX_SAFE_INTEGER

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import get_args
 from zoneinfo import ZoneInfo
 
-from sqai_defs.engine.errors import RequestError, invalid, unknown
+from sqai_defs.engine import limits
+from sqai_defs.engine.errors import RequestError, invalid, too_large, unknown
 from sqai_defs.engine.filtering import Clock, Predicate, comparisons, filter_json, resolve_filter
 from sqai_defs.engine.sources import Source, Sources
 from sqai_defs.engine.specs import Aggregation, Bucket, Key, Metric, QuerySpec
@@ -18,6 +19,7 @@ from sqai_defs.protocol.values import INTEGER, Schema, ValueContract
 
 NUMBER = ValueContract("number")
 DATE = ValueContract("date")
+_EVERY_FIELD = "*"
 
 
 @dataclass(frozen=True)
@@ -110,15 +112,17 @@ def plan_query(spec: QuerySpec, sources: Sources, now: datetime) -> QueryPlan:
     if spec.source_name is None:
         named = [*spec.select, *(key.field for key in spec.group_by), *(m.field for m in metrics if m.field)]
         named += [condition.column for condition in conditions_in(spec.filter)] if spec.filter else []
-        source = sources.inferred(named + [ordering.field for ordering in spec.order_by if spec.select])
+        named += [ordering.field for ordering in spec.order_by if spec.select]
+        source = sources.inferred([name for name in named if name != _EVERY_FIELD])
     else:
         source = sources.named(spec.source_name)
     timezone = source.timezone if spec.timezone is None else spec.timezone
     clock = Clock(now, _zone(timezone))
 
-    columns = [Column(name, source.contract(name, "select"), name) for name in spec.select]
+    selected = _selected(spec.select, source)
+    columns = [Column(name, source.contract(name, "select"), name) for name in selected]
     columns += [key_column(key, source) for key in spec.group_by] + [_metric_column(m, source) for m in metrics]
-    aliases = [*(None for _ in spec.select), *(key.as_ for key in spec.group_by), *(m.as_ for m in metrics)]
+    aliases = [*(None for _ in selected), *(key.as_ for key in spec.group_by), *(m.as_ for m in metrics)]
     columns = _named_apart(columns, aliases)
     by_name = {column.name: column.contract for column in columns}
 
@@ -156,6 +160,14 @@ def plan_query(spec: QuerySpec, sources: Sources, now: datetime) -> QueryPlan:
     )
 
 
+def _selected(names: list[str], source: Source) -> list[str]:
+    if names != [_EVERY_FIELD] or _EVERY_FIELD in source.fields:
+        return names
+    if not 0 < len(source.fields) <= limits.COLUMNS:
+        raise too_large(f"`select` takes 1 to {limits.COLUMNS} fields, and {source.name} shows {len(source.fields):,}.")
+    return list(source.fields)
+
+
 def _zone(name: str) -> tzinfo:
     try:
         return UTC if name == "UTC" else ZoneInfo(name)
@@ -168,7 +180,9 @@ def key_column(key: Key, source: Source) -> Column:
     if contract.type == "json":
         raise invalid(f"In `group_by`: {key.field!r} is JSON, which can't be a key.")
     if key.bucket and key.bucket not in buckets_for(contract):
-        raise invalid(f"In `group_by`: {key.field!r} is a {contract}, which can't be bucketed by {key.bucket}.")
+        fitting = [name for name, other in source.fields.items() if key.bucket in buckets_for(other)][:20]
+        fault = f"In `group_by`: {key.field!r} is a {contract}, which can't be bucketed by {key.bucket}."
+        raise RequestError("invalid_request", f"{fault} Fields that can: {', '.join(fitting) or 'none'}.", fitting)
     if key.bucket and key.bucket != "hour":
         contract = replace(DATE, nullable=contract.nullable)
     return Column(key.as_ or key.field, contract, key.field, key.bucket)
@@ -176,6 +190,8 @@ def key_column(key: Key, source: Source) -> Column:
 
 def _metric_column(metric: Metric, source: Source) -> Column:
     aggregation = metric.aggregation
+    if (aggregation, metric.field) == ("count", _EVERY_FIELD) and _EVERY_FIELD not in source.fields:
+        metric = metric.model_copy(update={"field": None})
     if metric.field is None and aggregation != "count":
         raise invalid(f"`{aggregation}` needs a field to aggregate.")
     contract = INTEGER if metric.field is None else source.contract(metric.field, "metric")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from sqai_defs.engine import limits
@@ -23,10 +23,10 @@ from sqai_defs.tables.relation import list_literal, literal, observations_sql, s
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Opening a file costs as much as reading this many rows, so smaller files are read once and kept.
 _SMALL_FILE_ROWS = 5_000
 _COPIED_VALUES = 4_000_000
+_HELD_VALUE_BYTES = 64  # What a value can take in a quantile's growing lists.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Querying:
             [(total,)] = self._session.rows(f"SELECT count(*) FROM ({compiled.sql})")
         return {
             "columns": [column.name for column in plan.columns],
-            "rows": json_rows(list(zip(*fetched, strict=True)), plan.columns),
+            "rows": json_rows(fetched, plan.columns),
             "total_rows": total,
         }
 
@@ -99,7 +99,7 @@ class Querying:
         with self._session.batches(sql) as batches:
             for batch in batches:
                 rows += batch
-                size += 16 * len(batch) * len(columns) + sum(len(row[at] or "") for row in batch for at in texts)
+                size += 16 * len(batch) * len(columns) + sum(_length(batch, at) for at in texts)
                 if size > limits.RESULT_BYTES:
                     raise too_large(f"A result has at most {limits.RESULT_BYTES:,} bytes. Set a lower `limit`.")
         return rows
@@ -114,9 +114,10 @@ class Querying:
             return _Compiled(rows, fields | {column.name: fields[column.field or ""] for column in plan.columns})
 
         outputs = {column.name: f"o{place}" for place, column in enumerate(plan.columns)}
-        keys = [f"{_key(key, fields[key.field or ''], plan)} AS {outputs[key.name]}" for key in plan.keys]
+        keys = {outputs[key.name]: _key(key, fields[key.field or ""], plan) for key in plan.keys}
         if plan.plain:
-            return _Compiled(f"SELECT *, {', '.join(keys)} FROM ({rows})", fields | outputs)
+            named = ", ".join(f"{key} AS {name}" for name, key in keys.items())
+            return _Compiled(f"SELECT *, {named} FROM ({rows})", fields | outputs)
 
         def span_of(column: str) -> Span:
             name = next(name for name in fields if fields[name] == column)
@@ -126,7 +127,9 @@ class Querying:
                 lambda: Span.of(plan.fields[name], *self._session.rows(sql)[0]),
             )
 
-        aggregates = Aggregates(selection.rows, span_of)
+        held = {metric.field for metric in plan.metrics if metric.aggregation in ("median", "quantile")}
+        spills = selection.rows * len(held) * _HELD_VALUE_BYTES > self._session.memory_bytes
+        aggregates = Aggregates(keys, selection.rows, span_of, spills)
         shown = [outputs[key.name] for key in plan.keys]
         for metric in plan.metrics:
             column, contract = (
@@ -136,7 +139,7 @@ class Querying:
                 f"{aggregates.metric(metric.aggregation or '', column, contract, metric.q)} AS {outputs[metric.name]}"
             )
         self._session.offer(aggregates.functions)
-        sql = f"SELECT {', '.join(shown)} FROM ({aggregates.sql(rows, keys)})"
+        sql = f"SELECT {', '.join(shown)} FROM ({aggregates.sql(rows)})"
         if plan.having:
             typed = {column.name: (outputs[column.name], column.contract) for column in plan.columns}
             sql = f"SELECT * FROM ({sql}) WHERE {filter_sql(plan.having, typed)}"
@@ -186,18 +189,23 @@ def _key(key: Column, column: str, plan: QueryPlan) -> str:
     return f"CAST(date_trunc('{key.bucket}', {local}) AS DATE)"
 
 
+def _length(rows: Sequence[Sequence[Any]], at: int) -> int:
+    """The characters in one column of text."""
+    return sum(map(len, filter(None, map(itemgetter(at), rows))))
+
+
 def _order_by(terms: Sequence[str]) -> str:
     return f"ORDER BY {', '.join(terms)}" if terms else ""
 
 
 def _fetched(column: str, contract: ValueContract) -> str:
-    """DuckDB needs pytz to hand over a timestamp, and pyarrow to hand it over fast."""
-    return f"epoch_us({column})" if contract.type == "timestamp" else column
+    """DuckDB needs pytz to hand over a timestamp that has a zone."""
+    return f"make_timestamp(epoch_us({column}))" if contract.type == "timestamp" else column
 
 
-def json_rows(values: Sequence[Sequence[Any]], columns: Sequence[Column]) -> list[list[Any]]:
-    """Rows as an answer spells them, from columns of Python values with timestamps in microseconds."""
-    spelt = (_json_values(cells, column.contract) for cells, column in zip(values, columns, strict=False))
+def json_rows(rows: Sequence[Sequence[Any]], columns: Sequence[Column]) -> list[list[Any]]:
+    """Rows as an answer spells them, from Python values whose timestamps are in UTC with no zone."""
+    spelt = (_json_values(list(map(itemgetter(at), rows)), column.contract) for at, column in enumerate(columns))
     return list(map(list, zip(*spelt, strict=True)))
 
 
@@ -205,16 +213,12 @@ def _json_values(cells: Sequence[Any], contract: ValueContract) -> Sequence[Any]
     match contract.type:
         case "number":
             return [cell if cell is None else cell + 0.0 for cell in cells]
+        case "decimal" if isinstance(next((cell for cell in cells if cell is not None), None), int):
+            return [cell if cell is None or abs(cell) <= MAX_SAFE_INTEGER else str(cell) for cell in cells]
         case "decimal":
-            return [cell if cell is None else _exact_number(cell) for cell in cells]
+            return [cell if cell is None else f"{cell:f}" for cell in cells]
         case "date":
             return [cell and cell.isoformat() for cell in cells]
         case "timestamp":
-            return [cell if cell is None else timestamp_text(_EPOCH + timedelta(microseconds=cell)) for cell in cells]
+            return [cell and timestamp_text(cell) for cell in cells]
     return cells
-
-
-def _exact_number(value: Any) -> int | str:
-    if isinstance(value, int):
-        return value if abs(value) <= MAX_SAFE_INTEGER else str(value)
-    return format(value, "f")

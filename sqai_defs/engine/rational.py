@@ -25,13 +25,16 @@ def spread(terms: Terms, binary: bool, squares: Terms, count: int, scale: int, r
     return _root(above, below) if root else above / below
 
 
-def quantile(terms: Terms | None, binary: bool, share: str) -> float | None:
+def quantile(terms: Terms | None, binary: bool, share: str, count: int) -> float | None:
+    """The terms are all `count` values, or only those on either side of the quantile."""
     values, unit = _whole(terms, binary)
     if not values:
         return None
     values.sort()
     above, below = Fraction(share).as_integer_ratio()
-    rank, past = divmod((len(values) - 1) * above, below)
+    rank, past = divmod((count - 1) * above, below)
+    if len(values) < count:
+        rank = 0
     return interpolated(values[rank], values[rank + bool(past)], past, below, unit)
 
 

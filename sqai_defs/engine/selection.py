@@ -3,18 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from zoneinfo import ZoneInfo
 
 from sqai_defs.engine import limits
 from sqai_defs.engine.answers import Coverage, Gap
 from sqai_defs.engine.errors import RequestError, denied, unknown
-from sqai_defs.engine.filtering import comparisons, verdict
+from sqai_defs.engine.filtering import Comparison, comparisons, verdict
 from sqai_defs.engine.hashes import digest
 from sqai_defs.engine.plans import QueryPlan
 from sqai_defs.engine.sources import ConnectedTable
-from sqai_defs.protocol.dataset import COVERAGE_COMPLETE, PARTITION_KEY, Dataset, DatasetPartition, SlotCoverage
+from sqai_defs.protocol.dataset import COVERAGE_COMPLETE, PARTITION_KEY, Dataset, DatasetPartition, Shape, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.policy import Policy
 from sqai_defs.protocol.values import schema_wire
+from sqai_defs.tables.relation import is_complete
 
 _TIME_KEY = re.compile(r"[0-9]{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12][0-9]|3[01])(-[0-9]{2}(:[0-9]{2}.*)?)?)?)?")
 
@@ -59,9 +62,9 @@ def select_partitions(plan: QueryPlan, dataset: Dataset, policy: Policy) -> Sele
     declared = [name for name in plan.fields if reads_rows and name in dataset.shape.schema]
     gaps = [gap for partition, slots in chosen for gap in _gaps(partition, slots, declared)]
     seen = (p.coverage if COVERAGE_COMPLETE in plan.fields else slots for p, slots in chosen)
-    described = {"fields": schema_wire(plan.fields), "partitions": [_described(plan, *pair) for pair in chosen]}
+    partitions = [_described(plan, dataset.shape, *pair) for pair in chosen]
     return Selection(
-        identity=digest("selection", described),
+        identity=digest("selection", {"fields": schema_wire(plan.fields), "partitions": partitions}),
         pin=dataset.pin,
         rows=sum(sum(part.rows for part in p.parts) if reads_rows else len(slots) for p, slots in chosen),
         chosen=chosen,
@@ -102,6 +105,8 @@ def _check_names(plan: QueryPlan, dataset: Dataset, policy: Policy) -> None:
     shape = dataset.shape
     for test in comparisons(plan.filter):
         if test.op not in ("eq", "ne", "in", "not_in"):
+            if test.column == PARTITION_KEY and _is_timed(dataset):
+                _check_bounds(test, dataset.partitions[0].key)
             continue
         if test.column == shape.source_field:
             slots = dict.fromkeys([*shape.slots, *(slot.source for p in dataset.partitions for slot in p.coverage)])
@@ -118,6 +123,22 @@ def _check_names(plan: QueryPlan, dataset: Dataset, policy: Policy) -> None:
                     raise unknown("unknown_partition", f"In `filter`: {shape.name} has no partition", key, keys)
 
 
+def _is_timed(dataset: Dataset) -> bool:
+    return bool(dataset.partitions) and dataset.partitions[0].window is not None
+
+
+def _check_bounds(test: Comparison, key: str) -> None:
+    """Keys compare as text, where `lte 2026-01` is before all of January and `gte today` is after everything."""
+    bounds = list(map(str, test.operands)) if test.op in ("gt", "gte", "lt", "lte", "between") else []
+    cuts_short = test.op in ("gt", "lte", "between") and len(bounds[-1]) < min(len(key), len("2026-01-05-10:00"))
+    if cuts_short or not all(map(_TIME_KEY.fullmatch, bounds)):
+        raise RequestError(
+            "invalid_filter",
+            f"In `filter`: `{PARTITION_KEY}` compares as text with whole keys, such as {key!r}. "
+            'For months or relative dates, use `partitions`, as in {"from": "2026-01", "to": "yesterday"}.',
+        )
+
+
 def _in_range(plan: QueryPlan, dataset: Dataset) -> Sequence[DatasetPartition]:
     partitions = dataset.partitions
     if not plan.partitions:
@@ -130,13 +151,26 @@ def _in_range(plan: QueryPlan, dataset: Dataset) -> Sequence[DatasetPartition]:
     first, last = plan.partitions.get("from"), plan.partitions.get("to")
     if timed:
         # Comparing prefixes lets a month stand for its days, and a day for its hours.
-        inside = [p for p in partitions if p.key >= (first or "") and (not last or p.key[: len(last)] <= last)]
+        inside = [
+            p
+            for p in partitions
+            if (p.key >= (first or "") or _holds_day(p, first or "", dataset.shape.timezone))
+            and (not last or p.key[: len(last)] <= last)
+        ]
     else:
         inside = list(partitions[keys.index(first) if first else 0 : keys.index(last) + 1 if last else None])
     if not inside:
         span = f"They run from {keys[0]} to {keys[-1]}." if keys else "It has none yet."
         raise RequestError("unknown_partition", f"No partition of {dataset.shape.name} is in that range. {span}")
     return inside
+
+
+def _holds_day(partition: DatasetPartition, day: str, timezone: str) -> bool:
+    """A range that starts inside a week or a month takes that partition, as one that ends inside it does."""
+    if partition.window is None or len(day) < len("2026-01-05") or len(partition.key) > len("2026-01-05"):
+        return False
+    last_moment = partition.window[1] - timedelta(microseconds=1)
+    return day[:10] <= last_moment.astimezone(ZoneInfo(timezone)).date().isoformat()
 
 
 def _chosen(
@@ -184,7 +218,9 @@ def _gaps(partition: DatasetPartition, slots: Sequence[SlotCoverage], fields: Se
             yield Gap(partition_key=key, source=None, status="field_not_captured", reason=field)
 
 
-def _described(plan: QueryPlan, partition: DatasetPartition, slots: Sequence[SlotCoverage]) -> list[object]:
+def _described(
+    plan: QueryPlan, shape: Shape, partition: DatasetPartition, slots: Sequence[SlotCoverage]
+) -> list[object]:
     payloads = {part.source: part.payload for part in partition.parts}
-    complete = partition.complete if COVERAGE_COMPLETE in plan.fields else None
+    complete = is_complete(partition, shape) if COVERAGE_COMPLETE in plan.fields else None
     return [partition.key, complete, [[*slot, payloads.get(slot.source)] for slot in slots]]

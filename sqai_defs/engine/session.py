@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _RATIONAL = {
     "rational_mean": (rational.mean, ["VARCHAR[]", "BOOLEAN", "BIGINT"]),
     "rational_spread": (rational.spread, ["VARCHAR[]", "BOOLEAN", "VARCHAR[]", "BIGINT", "BIGINT", "BOOLEAN"]),
-    "rational_quantile": (rational.quantile, ["VARCHAR[]", "BOOLEAN", "VARCHAR"]),
+    "rational_quantile": (rational.quantile, ["VARCHAR[]", "BOOLEAN", "VARCHAR", "BIGINT"]),
 }
 
 
@@ -31,7 +31,7 @@ class Session:
     """Not for two threads at once: the engine takes turns."""
 
     def __init__(self, memory_bytes: int, deadline: Deadline) -> None:
-        self._memory_bytes = memory_bytes
+        self.memory_bytes = memory_bytes
         self._deadline = deadline
         spill = tempfile.mkdtemp(prefix="sqai-")
         weakref.finalize(self, shutil.rmtree, spill, ignore_errors=True)
@@ -74,7 +74,7 @@ class Session:
             for batch in reader:
                 batches.append(batch)
                 size += batch.nbytes
-                if size > self._memory_bytes:
+                if size > self.memory_bytes:
                     raise self._out_of_memory()
             return pa.Table.from_batches(batches, reader.schema)
 
@@ -147,7 +147,7 @@ class Session:
         return SqaiError("execution_failed", f"DuckDB failed with {type(error).__name__}. Run `sqai-defs verify`.")
 
     def _out_of_memory(self) -> SqaiError:
-        megabytes = self._memory_bytes // 2**20
+        megabytes = self.memory_bytes // 2**20
         return too_large(
             f"The request needs more than {megabytes:,} MB of memory. Filter it, or take fewer partitions."
         )

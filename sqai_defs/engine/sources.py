@@ -7,6 +7,7 @@ from typing import Literal
 from sqai_defs.engine.errors import RequestError, denied, unknown
 from sqai_defs.engine.ports import Collections
 from sqai_defs.protocol.dataset import PARTITION_KEY, Shape
+from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.policy import Policy
 from sqai_defs.protocol.values import INTEGER, STRING, Schema, ValueContract
 from sqai_defs.tables.relation import observation_fields
@@ -86,7 +87,13 @@ class Sources:
         if name in self.connected or self._collections is None:
             table = self.connected[name]
             return self._narrowed(name, "table", table, table.schema)
-        shape = self._collections.shape(owner)
+        try:
+            shape = self._collections.shape(owner)
+        except SqaiError as error:
+            if owner not in self._policy.allowed_fields and owner not in self._policy.allowed_slots:
+                raise
+            # What is wrong with a declaration may name a denied field or slot.
+            raise SqaiError(error.code, f"The declaration of {owner} can't be read. Run `sqai-defs check`.") from None
         if name != owner:
             return Source(name, "coverage", shape, coverage_fields(shape))
         return self._narrowed(name, "collection", shape, observation_fields(shape))

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StrictInt, ValidationError, model_validator
 
 from sqai_defs.engine import limits
-from sqai_defs.engine.errors import RequestError, invalid, too_large
-from sqai_defs.protocol.errors import nearest
+from sqai_defs.engine.errors import invalid, too_large
+from sqai_defs.engine.phrasing import refusal_of, usual_filter, without_blanks
 from sqai_defs.protocol.filters import Filter
 from sqai_defs.protocol.model import Closed
 
@@ -47,7 +47,7 @@ class Ordering(Closed):
 
 
 class PartitionRange(Closed):
-    """Partition keys, both ends included."""
+    """Partition keys, both ends included. `2026-01` stands for that month, and `today-7d` for a date."""
 
     from_: str | None = Field(None, alias="from")
     to: str | None = None
@@ -61,6 +61,13 @@ def _listed_fields(value: Any) -> Any:
     return [{"field": item} if isinstance(item, str) else item for item in _listed(value)]
 
 
+def _range(value: Any) -> Any:
+    return {"from": value, "to": value} if isinstance(value, str) else value
+
+
+Version = Annotated[Literal["1"], BeforeValidator(lambda value: "1" if type(value) is int and value == 1 else value)]
+Partitions = Annotated[PartitionRange | None, BeforeValidator(_range, str | PartitionRange | None)]
+Where = Annotated[Filter | None, BeforeValidator(lambda node: None if node in ({}, []) else usual_filter(node))]
 _FEW: Any = Field(max_length=limits.COLUMNS, default_factory=list)
 Names = Annotated[list[str], _FEW, BeforeValidator(_listed, str | list[str])]
 Keys = Annotated[list[Key], _FEW, BeforeValidator(_listed_fields, str | Key | list[str | Key])]
@@ -71,7 +78,7 @@ class QuerySpec(Closed):
     """Aggregates a source (`metric` or `metrics`, `group_by`), or reads its rows (`select`)."""
 
     kind: Literal["query"] = "query"
-    version: Literal["1"] = "1"
+    version: Version = "1"
     source_name: str | None = None
     metric: str | None = None
     """The field to aggregate."""
@@ -82,16 +89,16 @@ class QuerySpec(Closed):
     metrics: Annotated[list[Metric], _FEW]
     group_by: Keys
     select: Names
-    """Fields to return as plain rows."""
-    filter: Filter | None = None
-    having: Filter | None = None
+    """Fields to return as plain rows, or `*`."""
+    filter: Where = None
+    having: Where = None
     """A filter on the columns of the aggregated result."""
     order: Direction | None = None
     """Alone, it sorts by the first metric. Groups are otherwise in the order of their keys."""
     order_by: Orderings
     limit: Annotated[StrictInt, Field(ge=0, le=limits.RESULT_ROWS)] | None = None
     offset: Annotated[StrictInt, Field(ge=0, lt=2**53)] = 0
-    partitions: PartitionRange | None = None
+    partitions: Partitions = None
     timezone: str | None = None
     """For buckets and for times with no offset. By default, the collection's."""
     require_complete: StrictBool = False
@@ -123,8 +130,8 @@ class Binding(Closed):
     """Several parameters fed by the same rows, one for each of `fields`. A row with a null is dropped from all."""
     fields: Annotated[list[str | list[str]], _FEW]
     source: str | None = None
-    filter: Filter | None = None
-    partitions: PartitionRange | None = None
+    filter: Where = None
+    partitions: Partitions = None
     query: QuerySpec | None = None
     order: Direction | None = None
     order_by: Orderings
@@ -150,13 +157,15 @@ class ComputationSpec(Closed):
     """Runs one function of the contract on literal arguments and bound columns."""
 
     kind: Literal["computation"] = "computation"
-    version: Literal["1"] = "1"
+    version: Version = "1"
     module: str
     function: str
     args: list[Any] = Field(default_factory=list)
     """Literals for the parameters that aren't bound, in order."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    bindings: list[Binding] = Field(default_factory=list, max_length=limits.BINDINGS)
+    bindings: Annotated[
+        list[Binding], Field(max_length=limits.BINDINGS, default_factory=list), BeforeValidator(_listed)
+    ]
     group_by: Keys
     """Runs the function once for each group of the bound rows."""
     seed: StrictInt | None = None
@@ -173,33 +182,24 @@ M = TypeVar("M", bound=BaseModel)
 def parse_request(data: object) -> Request:
     """Read a request from a mapping, a model or JSON text. Raises `RequestError`."""
     document = plain_document(data)
-    kind = document.get("kind", "computation" if "function" in document or "module" in document else "query")
+    kind = document.get("kind", "computation" if document.get("function") or document.get("module") else "query")
     if kind not in ("query", "computation"):
         raise invalid('`kind` is "query" or "computation".')
+    of_queries, of_computations = set(QuerySpec.model_fields), set(ComputationSpec.model_fields)
     if kind == "query":
-        return validated(QuerySpec, document)
-    if "module" not in document and isinstance(name := document.get("function"), str) and "." in name:
-        document["module"], _, document["function"] = name.partition(".")
-    return validated(ComputationSpec, document)
+        return validated(QuerySpec, without_blanks(document, of_computations - of_queries))
+    if isinstance(name := document.get("function"), str) and "." in name:
+        module, _, function = name.partition(".")
+        if document.get("module", module) == module:
+            document |= {"module": module, "function": function}
+    return validated(ComputationSpec, without_blanks(document, of_queries - of_computations))
 
 
 def validated(model: type[M], document: dict[str, Any]) -> M:
     try:
         return model.model_validate(document)
     except ValidationError as failure:
-        error = failure.errors(include_url=False)[0]
-    context = error.get("ctx", {})
-    matches = context.get("nearest", [])
-    if error["type"] == "literal_error" and isinstance(error["input"], str):
-        matches = nearest(error["input"], re.findall(r"'(\w+)'", context["expected"]))
-    steps = (str(step) for step in error["loc"])
-    where = ".".join(step for step in steps if re.fullmatch(r"\w+", step) and step not in ("str", "float"))
-    message = error["msg"].removeprefix("Value error, ")[:400].rstrip(".")
-    too_much = error["type"] == "too_long" or (error["type"] == "less_than_equal" and "limit" in error["loc"])
-    code = "limit_exceeded" if too_much else "invalid_request"
-    raise RequestError(
-        code, f"In {f'`{where}`' if where else 'the request'}: {message}{'.' * (message[-1] != '?')}", matches
-    )
+        raise refusal_of(failure.errors(include_url=False)[0], model.__name__) from None
 
 
 def plain_document(data: object) -> dict[str, Any]:

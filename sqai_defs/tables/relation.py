@@ -52,6 +52,11 @@ def observation_fields(shape: Shape) -> Schema:
     return {**shape.observations, COVERAGE_COMPLETE: BOOLEAN}
 
 
+def is_complete(partition: DatasetPartition, shape: Shape) -> bool:
+    """The `coverage_complete` of a partition's rows."""
+    return partition.complete and not partition.missing_fields(shape)
+
+
 def observations_sql(
     shape: Shape, partitions: Sequence[DatasetPartition], paths: Paths, columns: Mapping[str, str] | None = None
 ) -> str:
@@ -80,7 +85,7 @@ def observations_sql(
     for stored, alike in groupby(readable, key=lambda partition: partition.schema):
         files: list[tuple[str, str, str, bool]] = []
         for partition in alike:
-            complete = partition.complete and not partition.missing_fields(shape)
+            complete = is_complete(partition, shape)
             files += [(fspath(paths[p.file]), p.source, partition.key, complete) for p in partition.parts if p.rows]
         # A field called file_index hides DuckDB's own, and then each file must be read by itself.
         step = 1 if any(name.lower() == "file_index" for name in stored) else _FILES_A_READ

@@ -87,3 +87,21 @@ def test_a_failure_of_the_host_is_an_error_that_quotes_nothing(tmp_path):
         reply = tool({} if name == "listSources" else {"aggregation": "count"})
         assert (reply["status"], reply["code"]) == ("error", "internal_error")
         assert "secret" not in json.dumps(reply)
+
+
+def test_one_row_that_is_too_long_is_cut_and_says_so():
+    table = {"g": ["a"] * 20_000, "n": list(range(20_000)), "text": ["x" * 100_000] + ["y"] * 19_999}
+    query = make_tools(Engine().connect(table, name="t"))["queryData"]
+    running = {"module": "timeseries", "function": "cumulative_sum", "group_by": "g"}
+    sums = query(running | {"bindings": {"parameter": "values", "field": "n"}})
+    texts = query({"select": "text"})
+    for reply in (sums, texts):
+        assert reply["truncated"] and reply["values_truncated"] and len(json.dumps(reply)) < 12_000
+    assert sums["rows"][0][1][:3] == [0, 1, 3] and sums["rows"][0][1][-1] == "… 19,750 more"
+    assert "values_truncated" not in query({"result_id": texts["result_id"], "offset": 1})
+
+
+def test_a_page_takes_a_limit_and_blanks_are_left_out(tools):
+    first = tools["queryData"]({"select": "n", "result_id": "", "args": []})
+    page = tools["queryData"]({"result_id": first["result_id"], "offset": 50, "limit": 2, "select": []})
+    assert (page["rows"], page["next_offset"]) == ([[50], [51]], 52)

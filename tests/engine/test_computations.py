@@ -230,3 +230,38 @@ def test_every_capability_gives_its_example_the_same_value_from_bound_columns():
             compared += 1
         assert ok(engine.explain(expected.request)).invocation_hash == expected.invocation_hash, capability.name
     assert compared > 100
+
+
+def correlation(x, y):
+    bindings = [{"parameter": "x", "source": "t", **x}, {"parameter": "y", "source": "t", **y}]
+    return {"module": "stats", "function": "correlation", "bindings": bindings}
+
+
+def test_bindings_of_the_same_rows_stay_paired_when_only_one_touches_a_timestamp():
+    rows = [[datetime(2026, 1, day, tzinfo=UTC), n, 2 * n] for day, n in ((3, 1), (1, 5), (2, 3))]
+    engine = connected({"at": "timestamp", "a": "integer", "b": "integer"}, rows)
+    answer = ok(engine.ask(correlation({"field": "a", "order_by": "at"}, {"field": "b"})))
+    assert answer.value == pytest.approx(1)
+
+
+@pytest.mark.parametrize("order", [{"order_by": "day"}, {}], ids=["ties", "one unordered"])
+def test_rows_that_no_order_pairs_are_refused(order):
+    rows = [["e", 1, 1], ["e", 1, 2], ["e", 1, 3], ["w", 1, 3], ["w", 1, 2], ["w", 1, 1]]
+    engine = connected({"region": "string", "day": "integer", "n": "integer"}, rows)
+    east = {"field": "n", "filter": where("region", "eq", "e"), "order_by": "day"}
+    west = {"field": "n", "filter": where("region", "eq", "w"), **order}
+    refused(engine.ask(correlation(east, west)), "misaligned_bindings")
+
+
+def test_filled_series_pair_up_only_over_the_same_periods():
+    days = {"e": (1, 2, 3, 5), "w": (1, 3, 4, 5), "late": (2, 3, 4, 6)}
+    rows = [[region, date(2026, 1, day), day] for region in days for day in days[region]]
+    engine = connected({"region": "string", "day": "date", "n": "integer"}, rows)
+
+    def daily(region):
+        query = {"metric": "n", "aggregation": "sum", "group_by": {"field": "day", "bucket": "day"}}
+        return {"query": query | {"filter": where("region", "eq", region)}, "fill": 0}
+
+    expected = statistics.correlation([1, 2, 3, 0, 5], [1, 0, 3, 4, 5])
+    assert ok(engine.ask(correlation(daily("e"), daily("w")))).value == pytest.approx(expected)
+    refused(engine.ask(correlation(daily("e"), daily("late"))), "misaligned_bindings")

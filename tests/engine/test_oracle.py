@@ -46,3 +46,11 @@ def test_queries_on_a_collection_agree_with_the_oracle(seed, tmp_path):
         for row in days[day][slot]
     ]
     check(Engine(Published(tmp_path, TYPES, slots).publish(days)), random, "orders", rows)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_quantiles_that_spill_agree_with_the_oracle(seed, monkeypatch):
+    monkeypatch.setattr("sqai_defs.engine.querying._HELD_VALUE_BYTES", 2**40)
+    random = Random(f"spilling {seed}")
+    rows = random_rows(random, [2, 7, 200][seed])
+    check(connected(TYPES, rows), random, "t", [dict(zip(TYPES, row, strict=True)) for row in rows])
