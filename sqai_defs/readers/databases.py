@@ -1,18 +1,20 @@
 """SQL slots: one SELECT in a read-only session. This file has what the back ends share, and those that are files."""
 
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from sqai_defs.readers import sql_text
 from sqai_defs.readers.attempt import Attempt
-from sqai_defs.readers.classification import failure
+from sqai_defs.readers.classification import failure, misconfigured
 from sqai_defs.readers.source import SqlSource
 from sqai_defs.tables.columnar import size_of, table_batches
 from sqai_defs.tables.raw import BATCH_ROWS, RawBatch, positions
@@ -20,6 +22,7 @@ from sqai_defs.tables.raw import BATCH_ROWS, RawBatch, positions
 PLACE = "The query's result"
 
 _FETCHED_ROWS = 4096
+_SQLITE_IN_UTC = re.compile(r"\bdate(time)?\s*\(\s*[:{](start|end|last)\b(?!:%)", re.IGNORECASE)
 _SQLITE_READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
 
@@ -53,7 +56,7 @@ def row_batches(names: Sequence[str], fetch: Callable[[int], Sequence[Any]], att
 
 
 def _database_file(url: str, attempt: Attempt) -> Path:
-    name = url.partition("://")[2].removeprefix("/")
+    name = unquote(url.partition("://")[2].removeprefix("/"))
     if not (path := attempt.request.directory / name).is_file():
         raise attempt.missing(f"The database file {name} doesn't exist")
     return path.absolute()
@@ -62,6 +65,8 @@ def _database_file(url: str, attempt: Attempt) -> Path:
 def _read_sqlite(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
     zone = database_zone(attempt)
     values: list[str] = []
+    compared = sql_text.compared_with_times(query)
+    time_columns: set[tuple[str, str]] = set()
     met_other_text = False
 
     def bind(value: str, is_time: bool) -> str:
@@ -84,6 +89,16 @@ def _read_sqlite(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
             return 0
         return (first > second) - (first < second)
 
+    def authorize(action: int, table: str | None, column: str | None, *_: object) -> int:
+        if action == sqlite3.SQLITE_READ and table and column and column.lower() in compared:
+            time_columns.add((table, column))
+        return sqlite3.SQLITE_OK if action in _SQLITE_READS else sqlite3.SQLITE_DENY
+
+    if zone.utcoffset(None) != timedelta() and _SQLITE_IN_UTC.search(query):
+        raise misconfigured(
+            f"SQLite's date() and datetime() move a time from {zone.key} to UTC. Compare the column directly, as in "
+            "`created_at >= :start`, or write '{start:%Y-%m-%d}'."
+        )
     statement = sql_text.bound(query, "sqlite", attempt.templates, bind)
     location = f"{_database_file(url, attempt).as_uri()}?mode=ro"
     try:
@@ -91,17 +106,28 @@ def _read_sqlite(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
             closing(sqlite3.connect(location, uri=True, timeout=min(attempt.meter.seconds_left(), 5))) as connection,
             attempt.meter.interrupting(connection.interrupt),
         ):
-            connection.set_authorizer(
-                lambda act, *_: sqlite3.SQLITE_OK if act in _SQLITE_READS else sqlite3.SQLITE_DENY
-            )
+            connection.set_authorizer(authorize)
             connection.create_collation("instant", compare)
             cursor = connection.execute(statement, values)
+            for table, column in sorted(time_columns):
+                _refuse_numbers_as_times(connection, table, column)
             yield from row_batches([column[0] for column in cursor.description], cursor.fetchmany, attempt)
     except sqlite3.Error as error:
         code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
         raise failure(f"sqlite.{code}", f"SQLite failed: {attempt.quoted(error)}.") from None
     if met_other_text:
         raise failure("data.invalid", "The query compares a time with text that isn't ISO 8601. Use `window` instead.")
+
+
+def _refuse_numbers_as_times(connection: sqlite3.Connection, table: str, column: str) -> None:
+    """To SQLite every number is less than any text, so no such row would be in any partition."""
+    source, name = (identifier.replace('"', '""') for identifier in (table, column))
+    if connection.execute(f"""SELECT 1 FROM "{source}" WHERE typeof("{name}") IN ('integer', 'real')""").fetchone():
+        raise failure(
+            "data.invalid",
+            f"The query compares a time with {table}.{column}, which holds numbers. For epoch seconds, write "
+            "`unixepoch(:start)`.",
+        )
 
 
 def _read_duckdb(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:

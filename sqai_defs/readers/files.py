@@ -13,7 +13,7 @@ from sqai_defs.readers.attempt import Attempt, layout_of
 from sqai_defs.readers.classification import failure, misconfigured
 from sqai_defs.readers.source import FileSource
 from sqai_defs.tables.content import Content
-from sqai_defs.tables.formats import parse
+from sqai_defs.tables.formats import format_of, parse
 from sqai_defs.tables.raw import RawBatch
 
 
@@ -45,9 +45,12 @@ class _LocalFiles:
                 ) from None
             if stat.S_ISREG(status.st_mode):
                 found[name] = status.st_mtime_ns
-            elif is_literal:
+            elif is_literal or (stat.S_ISDIR(status.st_mode) and format_of(name) and not path.endswith("*")):
+                # Spark saves a table as a folder named like a file, which a glob must not pass over.
                 raise misconfigured(f"{name} is not a file. To read a folder, use a glob such as {name}/*.csv.")
-        return found
+        # A link such as latest -> 2026 must not have a file read twice.
+        names = {os.path.realpath(self._located(name)): name for name in sorted(found, reverse=True)}
+        return {name: found[name] for name in names.values()}
 
     def _matches(self, folder: str, parts: list[str]) -> Iterator[str]:
         """Like `glob.glob`, which would pass over a folder that it may not read and so lose its rows."""

@@ -4,7 +4,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import timedelta, timezone
+from datetime import time, timedelta, timezone
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -13,6 +13,7 @@ from sqai_defs.readers import sql_text
 from sqai_defs.readers.attempt import Attempt
 from sqai_defs.readers.classification import causes, failure, misconfigured
 from sqai_defs.readers.databases import PLACE, database_zone, row_batches
+from sqai_defs.readers.templates import TIMES
 from sqai_defs.tables.arrays import text_array
 from sqai_defs.tables.raw import Numerals, RawBatch, positions
 
@@ -23,6 +24,10 @@ except ImportError:
     raise missing_extra("mysql", "A MySQL slot") from None
 
 _NUMBERS = (FIELD_TYPE.NEWDECIMAL, FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE, FIELD_TYPE.LONGLONG, FIELD_TYPE.LONG)
+_TEXTS = (FIELD_TYPE.VAR_STRING, FIELD_TYPE.STRING, FIELD_TYPE.BLOB)
+# Warnings, not errors: GROUP_CONCAT's and a packet's length, rows examined, and the depth of a recursive query.
+_RESULT_CUT = (1260, 1301, 1931)
+_NOT_CONVERTED = 1292
 _OPTIONS = ("ssl_ca", "ssl_cert", "ssl_key", "charset")
 
 
@@ -74,7 +79,8 @@ def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> It
         def bind(value: str, is_time: bool) -> str:
             if is_time:
                 moment = attempt.templates.moment(value).astimezone(session if as_instants else zone)
-                value = moment.replace(tzinfo=None).isoformat(" ")
+                # With a time of day, midnight would sort after the same date held as text.
+                value = moment.replace(tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
             return str(connection.escape(value))
 
         return sql_text.bound(query, "mysql", attempt.templates, bind)
@@ -83,8 +89,13 @@ def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> It
     cursor.execute(statement(as_instants))
     names = [column[0] for column in cursor.description]
     try:
-        kinds = {name: cursor.description[at][1] for name, at in positions(names, attempt.wanted, PLACE).items()}
+        _refuse_times_as_text(cursor.description, query, attempt)
+        columns = {name: cursor.description[at] for name, at in positions(names, attempt.wanted, PLACE).items()}
+        kinds = {name: column[1] for name, column in columns.items()}
+        floats = [name for name, column in columns.items() if kinds[name] == FIELD_TYPE.FLOAT and column[5] > 30]
         for batch in row_batches(names, cursor.fetchmany, attempt):
+            for name in floats:
+                _refuse_rounded(batch, name)
             batch.columns = {name: _typed(values, kinds[name], offset) for name, values in batch.columns.items()}
             yield batch
     finally:
@@ -92,6 +103,30 @@ def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> It
         if cursor._result is not None:
             cursor._result.unbuffered_active = False
         cursor.connection = None
+    for _, code, words in connection.show_warnings():
+        if int(code) in _RESULT_CUT:
+            raise failure("mysql.result_cut", f"MySQL cut the result short: {attempt.quoted(words)}.")
+        if int(code) == _NOT_CONVERTED and set(sql_text.placeholders_in(query)) & set(TIMES):
+            advice = "For a column of epoch seconds, write `unix_timestamp(:start)`"
+            raise failure("data.invalid", f"MySQL compared values that it can't: {attempt.quoted(words)}. {advice}.")
+
+
+def _refuse_times_as_text(description: Any, query: str, attempt: Attempt) -> None:
+    """Text is compared letter by letter, which is right for whole days only: T sorts after the space in our times."""
+    compared, zone = sql_text.compared_with_times(query), database_zone(attempt)
+    if any(bound.astimezone(zone).time() != time() for bound in attempt.request.window or ()):
+        for name, kind, *_ in description:
+            if name.lower() in compared and kind in _TEXTS:
+                raise misconfigured(f"The query compares a time with text. Write `cast({name} as datetime)`.")
+
+
+def _refuse_rounded(batch: RawBatch, name: str) -> None:
+    """The server sends a FLOAT with no declared scale in six digits, though it holds more."""
+    texts: Any = batch.columns[name]
+    for index, text in enumerate(texts):
+        if text and len(text.partition("e")[0].replace(".", "").lstrip("-0")) >= 6:
+            advice = f"Select it as in `cast({name} as decimal(12,2))`, or `as double`"
+            raise failure("data.invalid", f"{batch.locate(index)}: MySQL rounds the FLOAT {name!r}. {advice}.")
 
 
 def _compares_instants(cursor: Any, query: str, statement: str) -> bool:

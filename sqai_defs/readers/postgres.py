@@ -52,6 +52,7 @@ def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
         except adbc.Error as error:
             raise _why_not_connected(url, attempt, attempt.quoted(error)) from None
         try:
+            _run(connection, "SET default_transaction_read_only = on")
             _run(connection, "BEGIN READ ONLY")
             # The server stops the query by itself if this process dies.
             _set(connection, "statement_timeout", f"{seconds}s")
@@ -95,7 +96,11 @@ def _bound(connection: adbc.AdbcConnection, query: str, attempt: Attempt) -> str
 
     numbered = sql_text.bound(query, "postgres", attempt.templates, declare)
     if "unknown" in kinds:
-        _run(connection, f"PREPARE sqai ({', '.join(kinds)}) AS {numbered}")
+        with adbc.AdbcStatement(connection) as statement:
+            statement.set_sql_query(f"PREPARE sqai ({', '.join(kinds)}) AS {numbered}")
+            # An update may be several statements. Asking for its schema first has the server refuse those.
+            statement.execute_schema()
+            statement.execute_update()
         inferred = "SELECT format_type(unnest(parameter_types), -1) FROM pg_prepared_statements WHERE name = 'sqai'"
         kinds = _texts(connection, inferred)
     settings = (f"(current_setting('sqai.p{index}')::{kind})" for index, kind in enumerate(kinds))

@@ -29,12 +29,14 @@ def dialect_of(url: str) -> str:
 def _tokenizer(dialect: str) -> re.Pattern[str]:
     comment, text = r"--[^\n\r]*|/\*.*?\*/", r"'(?:[^']|'')*+'"
     escaped = r"'(?:[^'\\]|\\.|'')*+'"
+    quoted = r'"(?:[^"]|"")*+"|`[^`]*`'
     if dialect == "mysql":
         comment, text = r"(?:--\s|#)[^\n]*|/\*.*?\*/", escaped
+        quoted = escaped.replace("'", '"') + "|`[^`]*`"
     elif dialect != "sqlite":
-        text += rf"|[eE]{escaped}|\$(?P<tag>[A-Za-z_]*)\$.*?\$(?P=tag)\$"
+        text += rf"|[eE]{escaped}|\$(?P<tag>(?!\d)\w*)\$.*?\$(?P=tag)\$"
     return re.compile(
-        rf"(?P<comment>{comment})|(?P<text>{text})|(?P<quoted>\"(?:[^\"]|\"\")*+\"|`[^`]*`)|(?P<markup>{MARKUP.pattern})"
+        rf"(?P<comment>{comment})|(?P<text>{text})|(?P<quoted>{quoted})|(?P<markup>{MARKUP.pattern})"
         rf"|::|(?P<parameter>:(?:{'|'.join(PLACEHOLDERS)})\b)|\w[\w$]*|\s+|.",
         re.DOTALL,
     )
@@ -49,6 +51,13 @@ def placeholders_in(query: str) -> Iterator[str]:
             yield from (name for name in names if name and (token["markup"] or name in PLACEHOLDERS))
 
 
+def compared_with_times(query: str) -> set[str]:
+    """The names, in lower case, that stand right across a comparison from `:start`, `:end` or `:last`."""
+    time, name = rf"[:{{](?:{'|'.join(TIMES)})\b\}}?", r"""(?:\S+\.)?["`[]?(\w+)["`\]]?"""
+    pairs = re.findall(rf"{name}\s*(?:[<>=]=?|\sbetween)\s*{time}|{time}\s*[<>=]=?\s*{name}", query.lower())
+    return {before or after for before, after in pairs}
+
+
 def check_select(query: str, dialect: str) -> None:
     """The first of two guards: the session is read-only too."""
     tokens = list(_tokenizer(dialect).finditer(query))
@@ -59,6 +68,8 @@ def check_select(query: str, dialect: str) -> None:
     if (
         next((word for word in words if word != "("), "") not in ("select", "with", "values", "table", "from")
         or {";", "into"}.intersection(words)
+        # MySQL's read-only session still writes files, and 1.0INTO is two words to it, whatever the quoting mode.
+        or (dialect == "mysql" and re.search(r"\b(outfile|dumpfile)\b", query, re.IGNORECASE))
         or pairs & {("delete", "from"), ("(", "update"), (")", "update"), ("for", "update")}
         or any(re.match(r"/\*(M?!|.*/\*)", token["comment"] or "", re.DOTALL) for token in tokens)
     ):

@@ -1,12 +1,11 @@
-"""Parquet, and any other rows that arrive as Arrow."""
+"""Rows that arrive as Arrow."""
 
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqai_defs.tables.content import BLOCK_BYTES, Content
-from sqai_defs.tables.raw import BATCH_ROWS, Numerals, RawBatch, Wanted, invalid, positions
+from sqai_defs.tables.raw import Numerals, RawBatch, Wanted, positions
 
 
 def _paths(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -18,14 +17,14 @@ def _paths(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, 
                 yield name, (index, *path)
 
 
-def _selection(schema: pa.Schema, wanted: Wanted, place: str) -> dict[str, tuple[int, ...]]:
+def selection(schema: pa.Schema, wanted: Wanted, place: str) -> dict[str, tuple[int, ...]]:
     paths = [(name, path) for name, path in _paths(schema) if wanted is not None or len(path) == 1]
     return {name: paths[at][1] for name, at in positions([name for name, _ in paths], wanted, place).items()}
 
 
 def table_batch(batch: pa.RecordBatch, wanted: Wanted, place: str, rows_before: int) -> RawBatch:
     columns = {}
-    for name, (first, *rest) in _selection(batch.schema, wanted, place).items():
+    for name, (first, *rest) in selection(batch.schema, wanted, place).items():
         columns[name] = pc.struct_field(batch.column(first), rest) if rest else batch.column(first)
     return RawBatch(columns, batch.num_rows, "table", place, rows_before)
 
@@ -49,35 +48,3 @@ def size_of(batch: RawBatch) -> int:
         else:
             size += (column.texts if isinstance(column, Numerals) else column).nbytes
     return size
-
-
-def read_parquet(content: Content, wanted: Wanted) -> Iterator[RawBatch]:
-    from pyarrow.parquet import ParquetFile
-
-    with content.seekable() as (file, spend):
-        try:
-            # In nanoseconds, an INT96 time after 2262 would wrap around.
-            parquet = ParquetFile(
-                file,
-                buffer_size=BLOCK_BYTES // 8,
-                pre_buffer=False,
-                coerce_int96_timestamp_unit="us",
-                page_checksum_verification=True,
-            )
-            schema, metadata = parquet.schema_arrow, parquet.metadata
-            kept = sorted({path[0] for path in _selection(schema, wanted, content.place).values()}) or [0]
-            size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
-            batch_rows = min(max(4 * BLOCK_BYTES * metadata.num_rows // max(size, 1), 1), 2 * BATCH_ROWS)
-            batches = parquet.iter_batches(batch_rows, columns=[schema.names[at] for at in kept], use_threads=False)
-            reader = pa.RecordBatchReader.from_batches(pa.schema([schema.field(at) for at in kept]), batches)
-            for batch in table_batches(reader, wanted, content.place):
-                spend(size_of(batch))
-                for column in batch.columns.values():
-                    # Parquet's reader trusts a file's claim that its text is UTF-8.
-                    pa.Array.validate(column, full=True)
-                yield batch
-        except (pa.ArrowException, OSError) as error:
-            if getattr(error, "errno", None):
-                raise
-            reason = str(error).partition("\n")[0][:200]
-            raise invalid(f"{content.place} is not a whole Parquet file ({reason}). Fetch it again.") from None

@@ -43,16 +43,7 @@ class Content:
             yield piece
 
     def blocks(self) -> Iterator[bytes]:
-        pending: list[bytes] = []
-        size = 0
-        for chunk in self.pieces():
-            pending.append(chunk)
-            size += len(chunk)
-            if size >= BLOCK_BYTES:
-                yield b"".join(pending)
-                pending, size = [], 0
-        if size:
-            yield b"".join(pending)
+        return joined(self.pieces(), BLOCK_BYTES)
 
     def text(self, encoding: str | None) -> Iterator[bytes]:
         """Blocks of valid UTF-8 with no byte order mark."""
@@ -104,6 +95,20 @@ class Content:
             paid = max(paid - size, 0)
 
         return spend
+
+
+def joined(chunks: Iterator[bytes], least: int) -> Iterator[bytes]:
+    """The same bytes in blocks of at least that size, but for the last."""
+    pending: list[bytes] = []
+    size = 0
+    for chunk in chunks:
+        pending.append(chunk)
+        size += len(chunk)
+        if size >= least:
+            block, pending, size = b"".join(pending), [], 0
+            yield block
+    if size:
+        yield b"".join(pending)
 
 
 def _gunzipped(chunks: Iterator[bytes], place: str) -> Iterator[bytes]:

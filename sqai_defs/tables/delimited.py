@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,7 @@ import pyarrow.csv
 
 from sqai_defs.tables import limits
 from sqai_defs.tables.arrays import from_numpy, text_array, text_parts
-from sqai_defs.tables.content import Content
-from sqai_defs.tables.numerals import PLAIN
+from sqai_defs.tables.content import Content, joined
 from sqai_defs.tables.raw import (
     HEADER_LINES,
     RawBatch,
@@ -28,8 +27,10 @@ from sqai_defs.tables.raw import (
     likely_header,
     no_header,
     positions,
+    refuse_rows_above,
 )
 
+_COLUMN_BYTES = 8192
 _QUOTE, _LF, _CR = b'"\n\r'
 
 
@@ -109,10 +110,11 @@ def _find_header(head: bytes, place: str, wanted: Wanted, delimiters: str, heade
     if not wanted:
         return _header_without_schema([list(lines(delimiter)) for delimiter in delimiters], place)
     closest, most = None, -1
-    for header in chain.from_iterable(map(lines, delimiters)):
+    for index, header in chain.from_iterable(enumerate(lines(delimiter)) for delimiter in delimiters):
         found = sum(map(bool, candidates(header.names, wanted).values()))
         if found == len(wanted):
-            _refuse_rows_above(header, lines(header.grammar.delimiter), place)
+            above = islice(lines(header.grammar.delimiter), index)
+            refuse_rows_above(header.names, [line.names for line in above], place)
             return header
         if found > most:
             closest, most = header, found
@@ -120,18 +122,6 @@ def _find_header(head: bytes, place: str, wanted: Wanted, delimiters: str, heade
         advice = "`encoding`" if b"\0" in head[:1000] else "`delimiter` and `header_row`"
         raise no_header(place, closest.names if closest else [], wanted, advice)
     return closest
-
-
-def _refuse_rows_above(header: _Header, lines: Iterator[_Header], place: str) -> None:
-    """Sorting a file can sink its header among the rows, and those above it must not pass for titles."""
-    for number, line in enumerate(takewhile(lambda line: line.end < header.end, lines), 1):
-        is_full = len(line.names) == len(header.names) and all(line.names)
-        # Of two cells, a label and a number are a usual title.
-        cells = line.names if len(line.names) > 2 else line.names[:1]
-        if is_full and any(map(PLAIN.fullmatch, cells)):
-            raise invalid(
-                f"{place}, line {number} looks like a row, but is above the header. Move it, or set `header_row`."
-            )
 
 
 def _header_without_schema(readings: list[list[_Header]], place: str) -> _Header:
@@ -166,7 +156,8 @@ def read_delimited(
     pending = b""
     blocks = chain([head[header.end :]], blocks)
     del head
-    for block in blocks:
+    # Each column of a batch has a fixed cost, so a wide table takes more bytes at a time.
+    for block in joined(blocks, min(len(body.positions) * _COLUMN_BYTES, limits.CELL_BYTES)):
         pending += block
         # A final CR may be half of a CRLF.
         if end := header.grammar.whole_records(pending.removesuffix(b"\r")):

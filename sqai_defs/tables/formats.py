@@ -52,7 +52,7 @@ def parse(content: Content, layout: Layout, wanted: Wanted) -> Iterator[RawBatch
 
             return read_json_lines(content, wanted, encoding=layout.encoding)
         case "parquet":
-            from sqai_defs.tables.columnar import read_parquet
+            from sqai_defs.tables.parquet import read_parquet
 
             return read_parquet(content, wanted)
         case "xlsx":

@@ -6,7 +6,7 @@ MIB = 1 << 20
 
 CELL_BYTES = 16 * MIB
 ROW_BYTES = 32 * MIB
-"""One CSV record or JSON line."""
+"""One CSV record, JSON line or Parquet row."""
 DOCUMENT_BYTES = 256 * MIB
 """One JSON file or page, which is held whole while its rows are read."""
 JSON_DEPTH = 100

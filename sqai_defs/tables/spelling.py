@@ -17,7 +17,21 @@ from sqai_defs.tables.arrays import from_numpy, text_parts, true_in, values_of
 from sqai_defs.tables.types import TIMESTAMP, arrow_type
 
 _LOCAL = pa.timestamp("us")
-_TWO_DIGITS = dict.fromkeys("dmHM", "[0-9]{2}") | {"S": "[0-5][0-9]", "Y": "[1-9][0-9]{3}"}
+_DIRECTIVES = dict.fromkeys("dmHI", "[0-9]{1,2}") | {
+    "Y": "[1-9][0-9]{3}",
+    "y": "[0-9]{2}",
+    "b": "[A-Za-z]{3}",
+    "M": "[0-9]{2}",
+    "S": "[0-5][0-9]",
+    "p": "[AaPp][Mm]",
+    "z": "[+-](?:0[0-9]|1[0-4]):?[0-5][0-9]",
+}
+"""The spellings of strptime's directives that Arrow reads as Python does."""
+_USUAL_FORMATS = [
+    f"{day} {clock}"
+    for day in ("%d.%m.%Y", "%Y/%m/%d", "%b %d, %Y", "%d %b %Y")
+    for clock in ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+]
 
 
 @dataclass(frozen=True)
@@ -120,14 +134,19 @@ def timestamps(texts: pa.Array, spelling: Spelling) -> pa.Array | None:
     # Whether the first value has an offset tells which cast to try, and spares a failing one.
     sample = next(iter(texts[:100].drop_null().to_pylist()), "")
     times = attempted(texts, TIMESTAMP if re.search("[Z+-]", sample[10:]) else _LOCAL)
-    return None if times is None else instants(times, spelling.zone)
+    if times is not None:
+        return instants(times, spelling.zone)
+    usual = (_formatted(texts, format, spelling.zone) for format in _USUAL_FORMATS)
+    return next((times for times in usual if times is not None), None)
 
 
 def _formatted(texts: pa.Array, format: str, zone: str) -> pa.Array | None:
-    directives = set(re.findall("%(.?)", format))
-    if not {"Y", "m", "d"} <= directives <= _TWO_DIGITS.keys() or not format.isascii():
+    directives = re.findall("%(.?)", format)
+    parts = [{"y": "Y", "b": "m", "I": "H"}.get(name, name) for name in directives]
+    is_whole_date = {"Y", "m", "d"} <= set(parts) and len(parts) == len(set(parts))
+    if not is_whole_date or not set(directives) <= _DIRECTIVES.keys() or not format.isascii():
         return None
-    if not all_match(texts, re.sub("%(.)", lambda found: _TWO_DIGITS[found[1]], re.escape(format))):
+    if not all_match(texts, re.sub("%(.)", lambda found: _DIRECTIVES[found[1]], re.escape(format))):
         return None
     local = pc.strptime(texts, format, "us", error_is_null=True)
     return instants(local, zone) if local.null_count == texts.null_count else None

@@ -26,6 +26,7 @@ from sqai_defs.tables.raw import (
     listing,
     no_header,
     positions,
+    refuse_rows_above,
 )
 
 _REFERENCE = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,7})"')
@@ -130,6 +131,9 @@ def _survey(xml: bytes, place: str, null_values: Sequence[str]) -> dict[int, dic
         reference = _REFERENCE.search(tag)
         return (int(reference[2]), _column_number(reference[1]), tag) if reference else (0, 0, tag)
 
+    # Microsoft's own SDK writes <x:c> where Excel writes <c>.
+    if prefix := re.search(rb"<(\w+:)worksheet\b", xml[:1000]):
+        xml = xml.replace(b"<" + prefix[1], b"<").replace(b"</" + prefix[1], b"</")
     width = max(map(_column_number, set(_WIDE_CELL.findall(xml))), default=26)
     if cell_before(xml.rfind(b"</c>"))[0] * width > limits.SHEET_CELLS:
         raise limits.exceeded(
@@ -166,6 +170,8 @@ def _table(rows: Iterator[tuple[int, list[Any]]], place: str, wanted: Wanted, he
     index = found.index(max(found)) if wanted and lines else likely_header(lines)
     if index is None:
         return _Table(place, rows, [], -1)
+    if wanted and found[index] == len(wanted):
+        refuse_rows_above(lines[index], lines[:index], place)
     return _Table(place, (row for part in (top[index + 1 :], rows) for row in part), lines[index], found[index])
 
 

@@ -8,6 +8,8 @@ from decimal import Decimal
 import duckdb
 import pytest
 
+from sqai_defs.protocol.failures import TOLERABLE, SlotFailure
+from sqai_defs.readers import sql_text
 from tests.support.mariadb import MariaDB
 from tests.support.postgres import Postgres
 from tests.support.reading import Meter, fails, read
@@ -129,3 +131,75 @@ def test_a_duckdb_file_that_a_writer_holds_is_unavailable_and_a_damaged_one_fata
     (tmp_path / "bad.db").write_text("not a database" * 1000)
     with fails("provider_error"):
         query("duckdb:///bad.db", "select 1 as id", directory=tmp_path)
+
+
+def test_a_time_is_never_compared_with_a_number(database):
+    with pytest.raises(SlotFailure) as caught:
+        query(database[1], "select * from t where t.big >= :start and :end > big", SCHEMA, day="2026-10-25")
+    assert caught.value.failure not in TOLERABLE
+
+
+def test_sqlite_times_as_text_and_as_epochs(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "eu west.db")) as connection:
+        connection.executescript(
+            "create table t (id, day, epoch); insert into t values"
+            "('a', '2026-01-04', 1767565800), ('b', '2026-01-05', 1767569400), ('c', '2026-01-06', 1767655800)"
+        )
+
+    def ids(condition):
+        options = {"directory": tmp_path, "day": "2026-01-05", "zone": "Europe/Rome", "item": "eu west"}
+        return query("sqlite:///{item}.db", f"select id from t where {condition}", **options)
+
+    assert ids("day >= :start and day < :end") == ids("day = date({start:%Y-%m-%d})") == [("b",)]
+    assert ids("epoch >= unixepoch(:start) and epoch < unixepoch(:end)") == [("b",)]
+    with fails("schema_invalid", "t.epoch", "unixepoch"):
+        ids('"epoch" between :start and :last')
+    with fails("configuration", "to UTC"):
+        ids("day = date(:start)")
+
+
+def test_mysql_compares_dates_held_as_text_and_epochs(mysql):
+    days = "(select '2026-01-05' id, 1767571200 epoch union select '2026-01-06', 1767657600) days"
+    for condition in ("id >= :start and id < :end", "epoch between unix_timestamp(:start) and unix_timestamp(:last)"):
+        assert query(mysql.url(), f"select id from {days} where {condition}", day="2026-01-05") == [("2026-01-05",)]
+    slot = {"sql": {"url": mysql.url(), "query": f"select id from {days} where id >= :start"}}
+    with fails("configuration", "cast(id as datetime)"):
+        read(slot | {"columns": {"id": {"timezone": "UTC"}}}, {"id": "timestamp"}, day="2026-01-05", zone="Asia/Tokyo")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select group_concat(repeat('x', 900000)) id from t",
+        "with recursive r(id) as (select 1 union all select id + 1 from r where id < 5000) select * from r",
+        "select code id from t limit rows examined 1",
+    ],
+)
+def test_a_result_that_mysql_cuts_with_a_warning_fails(mysql, sql):
+    with fails("incomplete_read"):
+        query(mysql.url(), sql)
+
+
+def test_a_float_that_mysql_rounds_is_refused(mysql):
+    assert query(mysql.url(), "select cast(-0.025 as float) id", {"id": "number"}) == [(-0.025,)]
+    with fails("schema_invalid", "rounds the FLOAT"):
+        query(mysql.url(), "select cast(1234567.5 as float) id", {"id": "number"})
+
+
+@pytest.mark.parametrize("sql", [r"""select "\"" into outfile 'f' -- " """, "select 1.0into dumpfile 'f'"])
+def test_mysql_writes_no_file(sql):
+    with fails("configuration", "one SELECT"):
+        query("mysql://127.0.0.1:1/shop", sql)
+
+
+def test_postgres_runs_no_second_statement_even_past_the_first_guard(postgres, monkeypatch):
+    with fails("configuration", "one SELECT"):
+        query(postgres.url(), "select :slot, $a1$ ' $a1$; commit; delete from t; --'")
+    monkeypatch.setattr(sql_text, "check_select", lambda query, dialect: None)
+    monkeypatch.setattr(
+        sql_text, "bound", lambda query, dialect, templates, bind: query.replace(":slot", bind("", False))
+    )
+    with fails("provider_error", "multiple commands"):
+        query(postgres.url(), "select :slot; commit; begin read write; delete from t; commit")
+    monkeypatch.undo()
+    assert len(query(postgres.url(), "select * from t", SCHEMA)) == len(HOURS)

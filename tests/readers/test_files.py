@@ -4,17 +4,20 @@ import io
 import json
 import os
 import random
+import re
 import time
+import zipfile
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import openpyxl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from sqai_defs.readers.peeking import peek
 from sqai_defs.readers.source import SlotSource
-from sqai_defs.tables import content, limits
+from sqai_defs.tables import content, delimited, limits, parquet
 from sqai_defs.tables.types import contract_of
 from tests.support.outside import shared
 from tests.support.reading import Meter, fails, read, request_for
@@ -79,6 +82,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read_file, name, data):
         ("t.csv", CLEAN.encode("cp1252"), ["line 2", "`encoding`"]),
         ("t.csv", "", ["empty"]),
         ("t.csv", "0,1,x\n" + CLEAN, ["line 1", "above the header"]),
+        ("t.csv", "x;2,5;;a\nid;unit_price;note;more\n", ["line 1", "above the header"]),
+        ("t.xlsx", workbook([1, 2, "a"], list(SCHEMA), [2, 3]), ["line 1", "above the header"]),
         ("t.json", '{"error": "quota", "data": []}', ["`rows`"]),
         ("t.json", '[\n{"id": NaN}]', ["line 2", "NaN"]),
         ("t.json", "[[1, 2]]", ["not an object"]),
@@ -89,7 +94,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read_file, name, data):
         ("t.xlsx", workbook(list(SCHEMA), [1, 2, "#DIV/0!"]), ["line 2", "#DIV/0!"]),
         ("t.xlsx", workbook(list(SCHEMA), [1, 2, "=A1"]), ["never calculated"]),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_bad_input_names_its_place_and_cause(read_file, name, data, words):
     with fails("schema_invalid", *words):
@@ -100,6 +105,7 @@ def test_bad_input_names_its_place_and_cause(read_file, name, data, words):
 def test_any_block_boundary_gives_what_the_csv_module_wrote(read_file, monkeypatch, seed):
     monkeypatch.setattr(content, "BLOCK_BYTES", 7 + seed)
     monkeypatch.setattr(limits, "MIB", 1)
+    monkeypatch.setattr(delimited, "_COLUMN_BYTES", 1)
     choose = random.Random(seed).choices
     rows = [(row, "".join(choose('a,"\r\né ', k=row % 6))) for row in range(40)]
     csv.writer(text := io.StringIO()).writerows([("id", "text"), *rows])
@@ -242,3 +248,55 @@ def test_a_number_whose_key_no_row_has_makes_the_result_partial(read_file, rows,
     options["slot"] = {"columns": {"amount": column}}
     for name, data in (("t.json", json.dumps(rows)), ("t.jsonl", "\n".join(map(json.dumps, rows)))):
         assert ["amount'" in reason for reason in read_file(data, name, **options).partial] == [True] * is_partial
+
+
+def test_a_glob_reads_a_linked_file_once_and_passes_over_no_folder_of_rows(tmp_path):
+    (tmp_path / "2026").mkdir()
+    (tmp_path / "2026/a.csv").write_text("id\n1\n")
+    (tmp_path / "latest").symlink_to("2026")
+    slot = {"file": {"path": "*/*.csv"}}
+    assert read(slot, {"id": "integer"}, directory=tmp_path) == [(1,)]
+    (tmp_path / "2026/b.csv").mkdir()
+    with fails("configuration", "b.csv is not a file"):
+        read(slot, {"id": "integer"}, directory=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"row_group_size": 700},
+        {"store_schema": False, "dictionary_pagesize_limit": 500, "write_batch_size": 50},
+        {"use_dictionary": False, "column_encoding": {"text": "DELTA_BYTE_ARRAY"}},
+    ],
+)
+def test_parquet_text_reads_the_same_in_any_encoding_and_slicing(read_file, monkeypatch, options):
+    monkeypatch.setattr(parquet, "_BATCH_BYTES", 10_000)
+    texts = [None if row % 7 == 0 else "é" * 300 + str(row % 40) for row in range(2000)]
+    columns = {
+        "text": pa.array(texts, pa.large_string()),
+        "coded": pa.array(texts).dictionary_encode(),
+        "in.side": pa.array(texts, pa.binary()),
+        "nest": [{"deep": text} for text in texts],
+        "map": pa.array([{"k": text} for text in texts], pa.map_(pa.string(), pa.string())),
+        "doc": pa.array([json.dumps({"k": text}) for text in texts], pa.json_()),
+    }
+    pq.write_table(pa.table(columns), saved := io.BytesIO(), **options)
+    schema = dict.fromkeys(["text", "coded", "inside", "deep"], "string?") | {"map": "json", "doc": "json"}
+    rows = read_file(saved.getvalue(), "t.parquet", schema, {"columns": {"deep": "nest.deep"}})
+    assert [(*row[:4], json.loads(row[4]), json.loads(row[5])) for row in rows] == [
+        (text, text, text, text, {"k": text}, {"k": text}) for text in texts
+    ]
+
+
+def test_an_error_cell_is_found_under_a_namespace_prefix(read_file):
+    with (
+        zipfile.ZipFile(io.BytesIO(workbook(list(SCHEMA), [1, 2, "#REF!"]))) as plain,
+        zipfile.ZipFile(saved := io.BytesIO(), "w") as prefixed,
+    ):
+        for name in plain.namelist():
+            xml = plain.read(name)
+            if "worksheets/" in name:
+                xml = re.sub(rb"<(/?)(?=\w)", rb"<\1x:", xml).replace(b"xmlns=", b"xmlns:x=")
+            prefixed.writestr(name, xml)
+    with fails("schema_invalid", "#REF!"):
+        read_file(saved.getvalue(), "t.xlsx")

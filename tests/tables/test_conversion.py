@@ -1,4 +1,5 @@
 import random
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -116,6 +117,36 @@ def test_the_shortcuts_agree_with_reading_value_by_value(type_, spelling):
         text = seeded.choice(pieces[:3] + pieces[8:9]) + "".join(seeded.choices(pieces, k=seeded.randrange(4)))
         # No shortcut takes a padded value.
         assert outcome(text) == outcome(f"\t{text}"), text
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        "%b %d, %Y %I:%M:%S %p",
+        "%d %b %Y %I:%M",
+        "%d.%m.%Y %H:%M",
+        "%m/%d/%y %H:%M %p",
+        "%Y%m%d%H%M",
+        "%Y-%m-%d %H:%M%z",
+    ],
+)
+def test_formats_read_at_once_agree_with_reading_value_by_value(format):
+    def outcome(text, **spelling):
+        try:
+            return convert("timestamp", [text], **spelling, **ROME)
+        except BadValue:
+            return "refused"
+
+    numbers = ["0", "00", "1", "02", "3", "10", "12", "13", "24", "29", "31", "59", "60"]
+    choices = {"Y": ["2024", "2026"], "y": ["00", "68", "69"], "b": ["Feb", "MAR", "oct", "Foo"], "p": ["AM", "pm"]}
+    choices["z"] = ["+0000", "-02:30", "+1400"]
+    seeded, read = random.Random(0), 0
+    for _ in range(600):
+        text = re.sub("%(.)", lambda found: seeded.choice(choices.get(found[1], numbers)), format)
+        for spelling in ({"format": format}, {}):
+            assert outcome(text, **spelling) == outcome(f"\t{text}", **spelling), text
+        read += outcome(text, format=format) != "refused"
+    assert read > 20
 
 
 def test_negative_zero_is_zero():
