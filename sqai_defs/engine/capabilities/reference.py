@@ -60,9 +60,10 @@ No result holds NaN or infinity. An example lists the `args`.
 ## Finding one
 
 `search_capabilities`, and `listSources` with `capabilitySearch`, take a name, a textbook term or a question in English.
-The search matches words, not meanings: it ranks names, summaries and the phrases in
-`sqai_defs/engine/capabilities/vocabulary.txt`. The right function is in the first three for 41 of 50 held-out,
-model-labelled questions (`pytest tests/engine/capabilities/test_search.py`). If a question misses, name the method.
+The search matches words, not meanings: it ranks names, summaries, and the words in `vocabulary.txt` and `synonyms.txt`
+(in `sqai_defs/engine/capabilities/`). The right function is in the first three for 88 of 100 model-labelled questions
+that it wasn't tuned on: 41 in one set of 50 and 47 in another (`pytest tests/engine/capabilities/test_search.py`).
+If a question misses, name the method.
 
 ## The contract's hash
 

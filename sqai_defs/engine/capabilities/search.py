@@ -13,12 +13,14 @@ from pathlib import Path
 from sqai_defs.engine.capabilities.capability import Capability
 
 VOCABULARY = Path(__file__).with_name("vocabulary.txt")
+SYNONYMS = Path(__file__).with_name("synonyms.txt")
 
 _MAX_WORDS = 40
 _SATURATION = 1.2
 _LENGTH_PENALTY = 0.2
 _PHRASE_WEIGHT = 0.5
 _TOPIC_WEIGHT = 0.4
+_SYNONYM_WEIGHT = 0.6
 _ALIAS_SCORE = 1000
 # Most questions want a plain statistic, and the distributions' near-identical entries would crowd out the rest.
 _MODULE_WEIGHTS = {"stats": 1.1, "distributions": 0.8}
@@ -71,8 +73,11 @@ def _spelt_as_name(text: str) -> str:
 
 def vocabulary() -> dict[str, str]:
     """Words by the name, or pattern of names, that they lead to."""
-    lines = VOCABULARY.read_text("utf-8").splitlines()
-    return dict(line.split(": ", 1) for line in lines if not line.startswith("#"))
+    return dict(line.split(": ", 1) for line in _lines(VOCABULARY))
+
+
+def _lines(path: Path) -> list[str]:
+    return [line for line in path.read_text("utf-8").splitlines() if not line.startswith("#")]
 
 
 class Index:
@@ -106,21 +111,40 @@ class Index:
             for term, count in terms.items():
                 self._weights[term][name] = prior * count / (count + damping)
 
+        self._synonyms: dict[str, set[str]] = defaultdict(set)
+        for line in _lines(SYNONYMS):
+            self._known.update(line.split())
+            stems = set(map(_stem, line.split()))
+            for stem in stems:
+                self._synonyms[stem] |= stems - {stem}
+
     def ranked(self, text: str) -> list[str]:
         text = text[: 25 * _MAX_WORDS]
         scores: dict[str, float] = defaultdict(float)
         for term in dict.fromkeys(_terms([self._respelt(word) for word in _words(text)[:_MAX_WORDS]])):
             emphasis = _PHRASE_WEIGHT if " " in term else _TOPIC_WEIGHT if term in _TOPICS else 1
-            for name, weight in (matches := self._weights.get(term, {})).items():
-                scores[name] += emphasis * weight * math.log(1 + len(self._names) / len(matches))
+            for name, score in self._matches(term).items():
+                scores[name] += emphasis * score
         typed = _spelt_as_name(text)
         if typed in self._aliases:
             scores[self._aliases[typed]] = _ALIAS_SCORE
         scores |= {name: math.inf for name in self._names if typed in (name, name.partition(".")[2])}
         return sorted(scores, key=lambda name: (-scores[name], name))
 
+    def _matches(self, term: str) -> dict[str, float]:
+        """Each capability's score for a term, or for the best of its synonyms."""
+        best: dict[str, float] = defaultdict(float)
+        for word in (term, *self._synonyms.get(term, ())):
+            matches = self._weights.get(word, {})
+            # A rare synonym must not outweigh the common word that was typed.
+            spread = max(len(matches), len(self._weights.get(term, ())), 1)
+            worth = math.log(1 + len(self._names) / spread) * (1 if word == term else _SYNONYM_WEIGHT)
+            for name, weight in matches.items():
+                best[name] = max(best[name], worth * weight)
+        return best
+
     def _respelt(self, word: str) -> str:
         """A long word that nothing holds is taken for a typing error, if a known word is very near."""
-        if len(word) < 6 or _stem(word) in self._weights:
+        if len(word) < 6 or _stem(word) in self._weights or _stem(word) in self._synonyms:
             return word
         return next(iter(get_close_matches(word, self._known, 1, 0.87)), word)

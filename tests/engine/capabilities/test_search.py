@@ -1,6 +1,6 @@
 """Search by name and by plain-language question. The questions and their answers are model-labelled.
 
-The vocabulary was tuned on the first two sets. Never tune it on the held-out set: write a new one first.
+The vocabulary was tuned on the first two sets. Never tune it on the other two: write a new one first.
 """
 
 import fnmatch
@@ -17,7 +17,13 @@ def found(text, limit=3, allows=lambda name: True):
 
 
 @pytest.mark.parametrize(
-    ("questions", "least"), [("questions_first.tsv", 45), ("questions_second.tsv", 45), ("questions_held_out.tsv", 41)]
+    ("questions", "least"),
+    [
+        ("questions_first.tsv", 45),
+        ("questions_second.tsv", 45),
+        ("questions_held_out.tsv", 41),
+        ("questions_review.tsv", 47),
+    ],
 )
 def test_the_right_function_is_in_the_first_three(questions, least):
     engine = new_engine()
@@ -64,6 +70,10 @@ def test_a_textbook_term_finds_its_function(term, name):
 
 def test_every_line_of_the_vocabulary_leads_somewhere():
     assert [pattern for pattern in vocabulary() if not fnmatch.filter(CONTRACT.names, pattern)] == []
+
+
+def test_a_synonym_finds_what_its_word_does():
+    assert found("anticipate", 1)[0].startswith("forecast.")
 
 
 def test_a_typing_error_is_forgiven():
