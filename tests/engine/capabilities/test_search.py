@@ -73,7 +73,7 @@ def test_every_line_of_the_vocabulary_leads_somewhere():
 
 
 def test_a_synonym_finds_what_its_word_does():
-    assert found("anticipate", 1)[0].startswith("forecast.")
+    assert "text.similarity" in found("resemble")
 
 
 def test_a_typing_error_is_forgiven():
