@@ -45,6 +45,8 @@ def size_of(batch: RawBatch) -> int:
     for column in batch.columns.values():
         if isinstance(column, list):
             size += sum(len(value) if isinstance(value, str | bytes) else 8 for value in column)
+        elif isinstance(column, pa.DictionaryArray):
+            size += column.dictionary_decode().nbytes
         else:
             size += (column.texts if isinstance(column, Numerals) else column).nbytes
     return size

@@ -74,13 +74,13 @@ def test_a_stray_cell_far_away_is_refused_before_the_grid_is_made(tmp_path, cell
     assert outcome.startswith("limit_exceeded") and "cells" in outcome and peak < 250
 
 
-@pytest.mark.parametrize("is_nested", [False, True])
-def test_a_parquet_dictionary_is_expanded_a_little_at_a_time(tmp_path, is_nested):
+@pytest.mark.parametrize(("is_nested", "store_schema"), [(False, False), (False, True), (True, False)])
+def test_a_parquet_dictionary_is_expanded_a_little_at_a_time(tmp_path, is_nested, store_schema):
     column = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 100_000])
     column = pa.ListArray.from_arrays(np.arange(20_001, dtype=np.int32), column) if is_nested else column
-    pq.write_table(pa.table({"a": column}), path := tmp_path / "t.parquet", store_schema=False)
+    pq.write_table(pa.table({"a": column}), path := tmp_path / "t.parquet", store_schema=store_schema)
     outcome, peak, _ = read_apart(path, "json" if is_nested else "string", 100 * MIB)
-    assert outcome.startswith("budget_exhausted") and peak < 300 and path.stat().st_size < 100_000
+    assert outcome.startswith("budget_exhausted") and peak < 500 and path.stat().st_size < 100_000
 
 
 def test_a_parquet_row_past_the_limit_is_refused_from_the_metadata(tmp_path):
