@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sqai_defs.engine.answers import Input
-from sqai_defs.engine.bindings import ComputationPlan, plan_computation
+from sqai_defs.engine.bindings import ComputationPlan, Feed, plan_computation
 from sqai_defs.engine.capabilities.contract import Contract
 from sqai_defs.engine.filtering import comparisons
 from sqai_defs.engine.hashes import digest
@@ -96,8 +96,8 @@ class Admission:
             raise IncompleteCoverage(coverage, "Recapture and integrate them, or ask without `require_complete`.")
         if isinstance(plan, ComputationPlan) and not plan.allow_gaps:
             for feed, (query, selection) in zip(plan.feeds, read, strict=True):
-                if query.source.kind == "collection" and _has_unfilled_gaps(selection, feed.fill is not None):
-                    advice = "A result from it could be wrong. Recapture and integrate them, or set `allow_gaps`."
+                if query.source.kind == "collection" and _has_unfilled_gaps(selection, feed):
+                    advice = "A result could be wrong. Recapture them, take other `partitions`, or set `allow_gaps`."
                     raise IncompleteCoverage(coverage, advice)
 
         request = plan.request
@@ -133,9 +133,13 @@ class Admission:
         return self._selections.get_or_make(key, lambda: (dataset, select_partitions(plan, dataset, self._policy)))[1]
 
 
-def _has_unfilled_gaps(selection: Selection, fills: bool) -> bool:
-    """A fill stands in for a partition with no rows. It can't mend one that has only some."""
-    if not fills:
+def _has_unfilled_gaps(selection: Selection, feed: Feed) -> bool:
+    """A fill stands in for a partition with no rows, inside a time series. It adds nothing at either end."""
+    axis = feed.axis
+    if feed.fill is None or not (axis and (axis.bucket or axis.field == PARTITION_KEY or axis.contract.type == "date")):
         return bool(selection.gaps)
-    with_rows = {partition.key for partition, _ in selection.chosen if any(part.rows for part in partition.parts)}
-    return any(gap.partition_key in with_rows for gap in selection.gaps)
+    partitions = [partition for partition, _ in selection.chosen]
+    with_rows = [place for place, partition in enumerate(partitions) if any(part.rows for part in partition.parts)]
+    inside = partitions[with_rows[0] : with_rows[-1]] if with_rows else []
+    fillable = {partition.key for partition in inside if partition.window and not any(p.rows for p in partition.parts)}
+    return any(gap.partition_key not in fillable for gap in selection.gaps)

@@ -36,6 +36,12 @@ class Feed:
     def bound_names(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.parameters.values() for name in names))
 
+    @property
+    def axis(self) -> Column | None:
+        """The field or key that the rows are first ordered by."""
+        first = next((self.column(name) for name, _ in self.query.ordering), None)
+        return first if first and first.aggregation is None else None
+
     def column(self, name: str) -> Column:
         """A column of the result or, for plain rows, any field that they are ordered by."""
         found = next((column for column in self.query.columns if column.name == name), None)

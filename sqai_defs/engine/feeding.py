@@ -83,11 +83,6 @@ def _report(feed: Feed, groups: Sequence[_Series]) -> Bound:
     )
 
 
-def _axis_name(feed: Feed) -> str | None:
-    ordering = feed.query.ordering
-    return ordering[0][0] if ordering and feed.column(ordering[0][0]).aggregation is None else None
-
-
 def _label_names(feed: Feed) -> list[str]:
     query = feed.query
     return list(dict(query.order)) if query.plain else [key.name for key in query.keys]
@@ -115,18 +110,18 @@ def _split(table: pa.Table, feed: Feed) -> Iterator[tuple[GroupKey, pa.Table]]:
 
 def _series(table: pa.Table, feed: Feed, selection: Selection, plan: ComputationPlan, group: list[Any]) -> _Series:
     capability = plan.call.capability
-    axis_name = _axis_name(feed)
+    axis = feed.axis
     # A function that is given the dates themselves, as xnpv is, needs no row for every period.
     given_times = any(feed.column(name).contract.type in ("date", "timestamp") for name in feed.bound_names)
     positional = capability.ordered and not given_times
     dropped = missing = 0
     skipped = None
-    if axis_name is not None and (positional or feed.fill is not None):
-        if dropped := table[axis_name].null_count:
-            table = table.filter(table[axis_name].is_valid())
-        by_partition = feed.query.source.kind != "table" and feed.column(axis_name).field == PARTITION_KEY
+    if axis is not None and (positional or feed.fill is not None):
+        if dropped := table[axis.name].null_count:
+            table = table.filter(table[axis.name].is_valid())
+        by_partition = feed.query.source.kind != "table" and axis.field == PARTITION_KEY
         keys = [partition.key for partition, _ in selection.chosen if by_partition and partition.window]
-        skipped = skipped_after(table[axis_name], feed.column(axis_name), keys)
+        skipped = skipped_after(table[axis.name], axis, keys)
         missing = 0 if skipped is None else int(skipped.sum())
 
     labels = table.select(_label_names(feed)) if _label_names(feed) else None

@@ -77,8 +77,12 @@ def select_partitions(plan: QueryPlan, dataset: Dataset, policy: Policy) -> Sele
 def joint_coverage(selections: Sequence[tuple[str, Selection]]) -> Coverage:
     """The coverage of several selections, each with its collection's name. A slot that two share counts once."""
     stated = [selection.coverage for _, selection in selections if selection.coverage]
-    if len(stated) < 2:
-        return stated[0] if stated else Coverage(complete=True, available=0, expected=0)
+    if not stated:
+        return Coverage(complete=True, available=0, expected=0)
+    if len(stated) == 1:
+        # Selections are cached, and whoever gets the answer may change its lists.
+        [only] = stated
+        return only.model_copy(update={"gaps": [*only.gaps], "stale_partitions": [*only.stale_partitions]})
     slots: dict[tuple[str, str], tuple[DatasetPartition, list[SlotCoverage]]] = {}
     for name, selection in selections:
         for partition, standing in selection.chosen:

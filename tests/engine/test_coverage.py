@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sqai_defs.engine.engine import Engine
-from tests.support.engine import Partial, Published, ok, refused, where
+from tests.support.engine import Partial, Published, npv, ok, refused, where
 
 TYPES = {"n": "integer"}
 SLOTS = ["east", "west"]
@@ -122,3 +122,16 @@ def test_plain_rows_stay_in_stored_order_across_changed_declarations(tmp_path):
         Engine(published).ask({"select": "n", "filter": where("n", "in", wanted[::-1]), "limit": 3000, "offset": 5})
     )
     assert answer.rows == [[n] for n in wanted[5:3005]]
+
+
+@pytest.mark.parametrize(("absent", "order"), [(0, "partition_key"), (2, "partition_key"), (1, None)])
+def test_a_fill_does_not_excuse_a_gap_that_it_leaves_unfilled(tmp_path, absent, order):
+    days = {f"2026-01-0{day + 1}": None if day == absent else {"east": [[day]]} for day in range(3)}
+    engine = Engine(Published(tmp_path, TYPES, ["east"]).publish(days))
+    refused(engine.ask(npv(source="orders", field="n", order_by=order, fill=0)), "incomplete_coverage")
+
+
+def test_changing_an_answer_leaves_the_next_one_whole(published):
+    engine = Engine(published)
+    ok(engine.ask(TOTAL)).coverage.gaps.clear()
+    assert len(ok(engine.ask(TOTAL)).coverage.gaps) == 3
