@@ -10,6 +10,7 @@ import pytest
 from sqai_defs import Project, create_sqai
 from sqai_defs.host import moving
 from sqai_defs.protocol.errors import SqaiError
+from tests.support.backends import refusal
 from tests.support.projects import command_json, declare, file_slot, http_slot, only, published, wait_until, write_rows
 from tests.support.provider import Reply
 
@@ -26,12 +27,6 @@ def embedded(tmp_path):
         project.capture("orders")
         project.integrate("orders")
     return project
-
-
-def refusal(verb, *args):
-    with pytest.raises(SqaiError) as caught:
-        verb(*args)
-    return caught.value.code
 
 
 def test_every_cid_and_answer_is_unchanged_on_another_machine(tmp_path, embedded, servers):

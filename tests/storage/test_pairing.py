@@ -10,6 +10,7 @@ import pytest
 from sqai_defs import Project, create_sqai
 from sqai_defs.host.base import TRUSTED_KEYS
 from sqai_defs.protocol.errors import SqaiError
+from tests.support.backends import refusal
 from tests.support.projects import command, declare, file_slot, only, published, write, write_rows
 
 
@@ -19,12 +20,6 @@ def integrated(directory, rows=1):
     project.capture("orders")
     project.integrate("orders")
     return project
-
-
-def refusal(verb, *args):
-    with pytest.raises(SqaiError) as caught:
-        verb(*args)
-    return caught.value.code
 
 
 def test_the_stored_pairing(tmp_path, backend):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.storage.keys import new_key_pem
 from tests.support.gate import Gate
 from tests.support.postgres import Postgres
@@ -44,6 +45,12 @@ class Servers:
         """End every session of the product, as a restart does."""
         mine = "datname = current_database() and application_name = 'sqai-defs'"
         self.sql(f"select pg_terminate_backend(pid, 10000) from pg_stat_activity where {mine}")
+
+
+def refusal(verb, *args):
+    with pytest.raises(SqaiError) as caught:
+        verb(*args)
+    return caught.value.code
 
 
 @pytest.fixture(scope="session")
