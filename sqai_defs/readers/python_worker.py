@@ -89,12 +89,14 @@ def _frames(call: str, arguments: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
 
 def _failed(error: Exception) -> tuple[Any, ...]:
     # A framework such as dlt wraps what a resource raises.
-    typed = error.__cause__ if isinstance(error.__cause__, SlotFailure) else error
-    if isinstance(typed, SlotFailure):
-        return "failed", typed.code, typed.rule, f"{type(typed).__name__}: {typed.message}", typed.retry_after
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
-    return "failed", None, exception_rule(error), f"{type(error).__name__} ({where}): {error}", None
+    cause = error.__cause__
+    if isinstance(cause, SlotFailure) or (isinstance(cause, Exception) and type(error).__module__.startswith("dlt.")):
+        return _failed(cause)
+    if isinstance(error, SlotFailure):
+        return "failed", error.code, error.rule, f"{type(error).__name__}: {error.message}", error.retry_after
+    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    where = "".join(f" ({os.path.basename(frame.filename)}, line {frame.lineno})" for frame in frames)
+    return "failed", None, exception_rule(error), f"{type(error).__name__}{where}: {error}", None
 
 
 def _die_with_parent(pipe: int) -> None:

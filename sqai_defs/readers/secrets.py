@@ -1,8 +1,11 @@
 """Which declared values are secrets, and keeping them out of what is stored or said."""
 
+import html
+import json
 import re
+from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote_plus, unquote
 
 MASK = "********"
 REFERENCE = re.compile(r"\$\{([^{}]*)\}")
@@ -13,6 +16,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _PASSWORD = re.compile(r"(://[^/:@]*:)([^/]+)(?=@)|(://)([^/:@]+)(?=@)")
+_SCHEME = re.compile(r"^[A-Za-z-]+ (?=\S{8,}$)")
 _QUERY_PAIR = re.compile(r"([?&]([^=&#]+)=)([^&#]+)")
 
 
@@ -47,16 +51,15 @@ def masked(value: Any, name: str = "") -> Any:
 
 
 class Redactor:
-    """Learns each secret as it is resolved, and removes it from messages in every spelling that we send."""
+    """Learns each secret as it is resolved, and removes it from messages however it was escaped."""
 
     def __init__(self) -> None:
         self._labels: dict[str, str] = {}
 
     def learn(self, secret: str, label: str = MASK) -> str:
-        for spelling in {secret, quote(secret, safe=""), quote_plus(secret), unquote(secret), repr(secret)[1:-1]} - {
-            ""
-        }:
-            self._labels.setdefault(spelling, label)
+        # A provider may echo `Token abc` without its first word.
+        for text in {secret, unquote(secret), _SCHEME.sub("", secret)} - {""}:
+            self._labels.setdefault(text, label)
         return secret
 
     def learn_from_url(self, url: str) -> None:
@@ -72,9 +75,21 @@ class Redactor:
     def __call__(self, message: str) -> str:
         if not self._labels:
             return message
-        # A very short secret is removed only as a whole word, or no message could be read.
-        patterns = (
-            re.escape(secret) if len(secret) > 3 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-            for secret in sorted(self._labels, key=len, reverse=True)
-        )
-        return re.sub("|".join(patterns), lambda found: self._labels[found[0]], message)
+        secrets = sorted(self._labels, key=len, reverse=True)
+        pattern = "|".join(f"({_spellings(secret)})" for secret in secrets)
+        return re.sub(pattern, lambda found: self._labels[secrets[(found.lastindex or 1) - 1]], message)
+
+
+def _spellings(secret: str) -> str:
+    """A pattern for the secret as written, or with any of its marks escaped for a URL, JSON, Python or HTML."""
+    pattern = re.sub("[^A-Za-z0-9]", lambda found: _escapes(found[0]), secret)
+    # A very short secret is removed only as a whole word, or no message could be read.
+    return pattern if len(secret) > 3 else rf"(?<!\w){pattern}(?!\w)"
+
+
+@lru_cache(maxsize=256)
+def _escapes(mark: str) -> str:
+    code, percent = ord(mark), "".join(f"%{byte:02x}" for byte in mark.encode(errors="replace"))
+    forms = {mark, percent, quote_plus(mark, errors="replace"), json.dumps(mark)[1:-1], repr(mark)[1:-1]}
+    forms |= {f"\\{mark}", f"\\u{code:04x}", html.escape(mark), f"&#{code};", f"&#x{code:x};"}
+    return f"(?i:{'|'.join(map(re.escape, sorted(forms, key=len, reverse=True)))})"

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Discriminator,
     Field,
     JsonValue,
@@ -70,6 +71,9 @@ def _exactly_one(model: Closed, keys: tuple[str, ...], what: str) -> None:
 
 Text = Annotated[str, Field(min_length=1)]
 Zone = Annotated[str, AfterValidator(_zone)]
+NullValue = Annotated[
+    str, BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int)
+]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -121,7 +125,7 @@ class Formatted(Closed):
     """Default: UTF-8, or what a byte order mark says."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of every column that doesn't set its own."""
-    null_values: tuple[str, ...] = ()
+    null_values: tuple[NullValue, ...] = ()
     """Spellings of null, such as NA or NaN, besides an empty cell."""
     sheet: Text | Positive | None = None
     """A worksheet's name, or its position from 1. Default: the one sheet that has the schema's columns."""
@@ -289,7 +293,7 @@ class SqlSource(Closed):
     """`postgresql://…`, `mysql://…`, `sqlite:///path` or `duckdb:///path`."""
     query: Text
     """One SELECT. `:start`, `:end`, `:last`, `:partition`, `:slot` and `:item` are bound parameters."""
-    null_values: tuple[str, ...] = ()
+    null_values: tuple[NullValue, ...] = ()
     """Values to read as null, such as NaN."""
 
 
@@ -317,7 +321,7 @@ class PythonSource(Closed):
     """`package.module:function`, listed in the policy's `trusted_programs`."""
     args: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments. Their text may hold placeholders and `${…}`."""
-    null_values: tuple[str, ...] = ()
+    null_values: tuple[NullValue, ...] = ()
     """Values to read as null, such as NaN."""
 
 

@@ -88,6 +88,8 @@ class Templates:
             return {key: self.fill_all(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [self.fill_all(item, name) for item in value]
+        if type(value) is int and looks_secret(name):
+            self.redact.learn(str(value))
         if not isinstance(value, str):
             return value
         self.redact.learn_from_url(value)

@@ -53,6 +53,11 @@ class Converter:
         self._is_numeric = contract.type in ("number", "decimal")
         self._has_decimal_commas = False
         self._has_group_or_point = False
+        self._null_numbers: pa.Array | None = None
+        if self._is_numeric and (nulls := list(filter(numerals.PLAIN.fullmatch, spelling.null_values))):
+            self._null_numbers = Converter(contract, Spelling(), origin, lenient=True).convert(
+                Numerals(text_array(nulls))
+            )
 
     def convert(self, column: RawColumn) -> pa.Array:
         """Raises `BadValue`. Nulls pass, since a row with one may yet be dropped."""
@@ -120,7 +125,7 @@ class Converter:
 
     def _without_text(self, array: pa.Array) -> pa.Array | None:
         source, target = array.type, self._contract.type
-        if self._is_numeric and any(numerals.PLAIN.fullmatch(null) for null in self._spelling.null_values):
+        if self._null_numbers is not None:
             return None
         if target == "timestamp":
             return at_once.instants(array, self._spelling.zone) if pa.types.is_timestamp(source) else None
@@ -163,6 +168,9 @@ class Converter:
             result = at_once.finite(result) if target == "number" else result
         if self._is_numeric and not by_program and self._spelling.mark is None:
             self._check_marks(texts)
+        if self._null_numbers is not None:
+            # Where -999 means null, so does -999.0.
+            result = with_nulls(result, true_in(pc.is_in(result, self._null_numbers)))
         return result
 
     def _without_nulls(self, texts: pa.Array, by_program: bool) -> pa.Array:

@@ -300,3 +300,9 @@ def test_an_error_cell_is_found_under_a_namespace_prefix(read_file):
             prefixed.writestr(name, xml)
     with fails("schema_invalid", "#REF!"):
         read_file(saved.getvalue(), "t.xlsx")
+
+
+@pytest.mark.parametrize("type_", ["integer?", "number?", "decimal(9,2)?"])
+def test_a_number_that_means_null_does_so_in_any_spelling(read_file, type_):
+    rows = read_file("a\n-999\n-999.0\n5\n", schema={"a": type_}, file={"null_values": [-999, "0.001"]})
+    assert rows == [(None,), (None,), (5,)]

@@ -1,10 +1,12 @@
 import errno
 import gzip
+import html
 import json
 import logging
 import os
 import sqlite3
 from decimal import Decimal
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -262,3 +264,26 @@ def test_pages_that_count_from_zero_lose_no_first_page(provider):
     with fails("incomplete_read", "`paginate.start: 0`"):
         get(url, paginate={"page": "p"})
     assert get(url, paginate={"page": "p", "start": 0}) == [(0,), (1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    "escape",
+    [
+        json.dumps,
+        html.escape,
+        repr,
+        quote_plus,
+        lambda text: text.replace("/", "\\/"),
+        lambda text: quote(text).lower(),
+    ],
+)
+def test_an_echoed_secret_is_removed_however_it_is_escaped(provider, monkeypatch, escape):
+    monkeypatch.setenv("K", "hunter/\"é+ <'2")
+
+    def echo(request):
+        return Reply(503, body=escape(" ".join([*request.query.values(), request.headers["Authorization"][6:], "end"])))
+
+    with fails("provider_unavailable", "end") as caught:
+        options = {"params": {"k": "${K}", "api_key": 998877}, "headers": {"Authorization": "Token hunter345"}}
+        get(provider.on("/", echo), **options)
+    assert "hunter" not in caught.value.message and "998877" not in caught.value.message

@@ -22,6 +22,10 @@ def limited():
     yield {"id": 1}
     raise ProviderRateLimit(retry_after=9)
 
+def wrapped():
+    wrapper = type("ResourceExtractionError", (Exception,), {"__module__": "dlt.extract.exceptions"})
+    raise wrapper() from ConnectionRefusedError()
+
 def stuck(): time.sleep(600)
 def dies(): os._exit(0)
 def broken(): return 1 / 0
@@ -57,6 +61,7 @@ def test_data_frames(call):
     ("name", "options", "code"),
     [
         ("limited", {}, "provider_rate_limit"),
+        ("wrapped", {}, "provider_unavailable"),
         ("dies", {}, "unknown"),
         ("broken", {}, "unknown"),
         ("forgets", {}, "unknown"),
