@@ -65,6 +65,8 @@ class Converter:
             return self._from_values(column)
         if isinstance(column, Numerals):
             return self._from_text(column.texts, by_program=True)
+        if self._contract.type == "json" and self._origin == "documents" and column.type == pa.string():
+            return self._from_values(column.to_pylist())
         return self._from_array(column)
 
     def _from_values(self, values: list[Any]) -> pa.Array:

@@ -13,6 +13,7 @@ import numpy as np
 from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.tables import json_text, limits
 from sqai_defs.tables.content import BLOCK_BYTES, Content
+from sqai_defs.tables.flat_json import flat_batch
 from sqai_defs.tables.raw import RawBatch, Wanted, folded, invalid, listing, positions
 
 ABSENT: Any = object()
@@ -116,9 +117,10 @@ class Document:
         for part in (
             [text] if len(text) <= BLOCK_BYTES else _in_parts((self._opened(text) if path else self._top) or ())
         ):
-            rows = self._decoded(json_text.decode, part)
-            yield record_batch(rows, wanted, self.place, rows_before)
-            rows_before += len(rows)
+            batch = flat_batch(part, wanted, self.place, rows_before)
+            batch = batch or record_batch(self._decoded(json_text.decode, part), wanted, self.place, rows_before)
+            yield batch
+            rows_before += batch.rows
 
 
 def _in_parts(items: Iterable[Any]) -> Iterator[bytes]:
@@ -210,17 +212,18 @@ def read_json_lines(content: Content, wanted: Wanted, *, encoding: str | None) -
                 f"{limits.ROW_BYTES // limits.MIB} MiB."
             )
         numbers = np.arange(len(lines)) + lines_before + 1
-        try:
-            rows = list(map(json_text.decode, lines))
-        except (ValueError, ArithmeticError, RecursionError):
-            numbers = numbers[[bool(line.strip()) for line in lines]]
-            rows = [_line(lines[number - lines_before - 1], f"{content.place}, line {number}") for number in numbers]
-        if rows:
+        if (batch := flat_batch(lines, wanted, content.place, rows_before)) is None:
+            try:
+                rows = list(map(json_text.decode, lines))
+            except (ValueError, ArithmeticError, RecursionError):
+                numbers = numbers[[bool(line.strip()) for line in lines]]
+                rows = [_line(lines[at - lines_before - 1], f"{content.place}, line {at}") for at in numbers]
             batch = record_batch(rows, wanted, content.place, rows_before)
+        if batch.rows:
             batch.line_of = partial(np.ndarray.item, numbers)
             yield batch
         lines_before += len(lines)
-        rows_before += len(rows)
+        rows_before += batch.rows
 
 
 def _line(line: bytes, place: str) -> Any:

@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.readers.peeking import peek
 from sqai_defs.readers.source import SlotSource
-from sqai_defs.tables import content, delimited, limits, parquet
+from sqai_defs.tables import content, delimited, flat_json, limits, parquet
 from sqai_defs.tables.types import contract_of
 from tests.support.outside import shared
 from tests.support.reading import Meter, fails, read, request_for
@@ -306,3 +307,35 @@ def test_an_error_cell_is_found_under_a_namespace_prefix(read_file):
 def test_a_number_that_means_null_does_so_in_any_spelling(read_file, type_):
     rows = read_file("a\n-999\n-999.0\n5\n", schema={"a": type_}, file={"null_values": [-999, "0.001"]})
     assert rows == [(None,), (None,), (5,)]
+
+
+JSON_VALUES = [
+    ["1", "-7", "9007199254740993", "null"],
+    ["1.50", "2", "-0.0", "null"],
+    ["1e3", "-0", "0.0000001"],
+    ["18446744073709551616", "1"],
+    ['"1,5"', '""', '"NA"', "null"],
+    ['"é"', '"null"', '"[1]"', '" "'],
+    ['"\\u00e9\\""', '"2026-01-05"'],
+    ['"2026-01-05T10:00:00Z"', "null"],
+    ["true", "false", "null"],
+    ['{"b": 1.0}', '"1"', "1"],
+    ["null"],
+]
+
+
+@pytest.mark.parametrize("type_", ["string?", "string", "integer?", "decimal(30,2)?", "number?", "timestamp?", "json?"])
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+def test_json_read_by_column_is_what_it_is_by_row(read_file, monkeypatch, name, type_):
+    def outcome(data, fewest):
+        monkeypatch.setattr(flat_json, "_FEWEST_LINES", fewest)
+        monkeypatch.setattr(flat_json, "_FEWEST_BYTES", fewest)
+        try:
+            return read_file(data, name, {"a": type_}, file={"null_values": ["NA"]})
+        except SlotFailure as failure:
+            return failure.message
+
+    for values in JSON_VALUES:
+        rows = [f'{{"other": [1], "a":  {value} }}' for value in values]
+        data = "\n".join(rows) + "\n" if name == "t.jsonl" else f"[{','.join(rows)}]"
+        assert outcome(data, 1) == outcome(data, 10**9), data
