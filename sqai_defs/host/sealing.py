@@ -79,7 +79,8 @@ def sealed_execution(host: Host, tables: Tables, row: SealRow) -> tuple[Seal, St
     return seal, stored, evidence
 
 
-def why_unsealed(stored: StoredExecution, launch_error: Problem | None) -> Problem:
+def why_unsealed(stored: StoredExecution, launch_error: Problem | None, attempts_before: int = 0) -> Problem:
+    """The last launch began after `attempts_before` attempts. What stopped it says more than older failures do."""
     unresolved, details = stored.unresolved(), stored.details()
     if not unresolved and not stored.results():
         # If a resume was stopped on our side, such as by a budget, the earlier outages are not what needs mending.
@@ -91,9 +92,10 @@ def why_unsealed(stored: StoredExecution, launch_error: Problem | None) -> Probl
         message = f"Every slot is unavailable, and a collection needs one that succeeded: {_some(causes)}"
         return Problem(code="all_unavailable", message=message, slot=next(iter(stored.state.slots)))
     failed = [(name, last.failure) for name in unresolved if (last := stored.last_attempt(name)) and last.failure]
+    recent = {attempt.slot for attempt in list(stored.attempts.values())[attempts_before:]}
     # A cancellation is usually the echo of something else.
-    failed.sort(key=lambda each: each[1].failure == FailureClass.CANCELLED)
-    if launch_error and launch_error.slot not in dict(failed):
+    failed.sort(key=lambda each: (each[0] not in recent, each[1].failure == FailureClass.CANCELLED))
+    if launch_error and launch_error.slot not in recent.intersection(dict(failed)):
         return launch_error
     if not failed:
         return Problem(code="unfinished", message="The launch ended before it sealed. `capture` resumes it.")

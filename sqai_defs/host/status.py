@@ -118,8 +118,9 @@ def _report(
         report.usage, report.budget = stored.state.usage, stored.state.budget
         report.coverage, report.details = stored.coverage(), stored.details()
         if report.status == "failed":
-            error = next((launch.error for launch in reversed(tables.launches([stored.cid]))), None)
-            report.error = why_unsealed(stored, Problem.model_validate_json(error) if error else None)
+            launch = next(reversed(tables.launches([stored.cid])), None)
+            error = Problem.model_validate_json(launch.error) if launch and launch.error else None
+            report.error = why_unsealed(stored, error, launch.attempts_before if launch else 0)
     if standing.dead:
         report.error = Problem.of(blocked(collection.name, key, standing.dead[0].slot))
     report.coverage = with_declared_slots(collection, key, report.coverage)

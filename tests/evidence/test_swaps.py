@@ -106,6 +106,14 @@ def test_a_resume_that_a_budget_stops_names_the_budget_and_not_the_old_outage(tm
     assert failing(world.project.capture, "orders").error.code == "budget_exhausted"
 
 
+def test_a_slot_that_is_refused_its_turn_names_that_and_not_its_last_failure(tmp_path, monkeypatch):
+    world = World(tmp_path, monkeypatch, {"a": {"tries": 1}, "b": {"tries": 1}}, budget={"requests": 3}, concurrency=1)
+    world.script = lambda slot: Read(failure=FailureClass.PROVIDER_UNAVAILABLE)
+    failing(world.project.capture, "orders")
+    world.script = lambda slot: Read()
+    assert failing(world.project.capture, "orders").error.code == "budget_exhausted"
+
+
 @pytest.mark.parametrize("seconds", [float("nan"), float("inf"), -5])
 def test_an_absurd_retry_after_is_settled_like_any_other(tmp_path, monkeypatch, seconds):
     world = World(tmp_path, monkeypatch, {"a": {}, "b": {"required": False}})
