@@ -54,7 +54,10 @@ def capture(
 @on_partitions
 @click.option("--slot", "slots", multiple=True, help="A slot to read again. Default: the unavailable and partial ones.")
 def recapture(collection: str, partition: Keys, slots: Sequence[str]) -> int:
-    """Read some slots again, on the same ledger and budget."""
+    """Read some slots again, on the same ledger and budget.
+
+    Without -p, takes every partition that has an unavailable or partial slot.
+    """
     return _launch(lambda project: project.recapture(collection, partition, slots=slots))
 
 

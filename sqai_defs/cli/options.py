@@ -38,7 +38,7 @@ partition_option = click.option(
     multiple=True,
     metavar="KEY",
     callback=lambda _context, _parameter, keys: keys or None,
-    help="A partition, or FIRST..LAST with both ends included. May be repeated.",
+    help="A partition, a month such as 2026-01, yesterday, or FIRST..LAST with both ends included. May be repeated.",
 )
 
 

@@ -3,7 +3,7 @@
     mode       none yet   unfinished                          sealed
     capture    start      resume, or start if redeclared      start
     new        start      start                               start
-    missing    start      resume                              nothing
+    missing    start      resume, or start if redeclared      nothing
     resume     refuse     resume                              nothing
     replay     refuse     seal, if no slot needs reading      nothing, but the stored rows are checked
     recapture  refuse     refuse                              read the named slots again
@@ -150,7 +150,7 @@ class _Opening:
             raise SqaiError("not_captured", f"{self._key} has never been captured. {self._capture_hint()}")
         if stored is None or mode == "new" or (mode == "capture" and is_sealed):
             return Plan(self.planner, excluded)
-        if mode == "capture" or (excluded and not is_sealed):
+        if not is_sealed and (mode in ("capture", "missing") or excluded):
             plan = Plan(self.planner, excluded or stored.start.excluded)
             if not plan.continues(stored):
                 return plan

@@ -2,8 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import groupby
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -46,20 +48,31 @@ class Partitions(ABC):
         return [self.key(position) for position in range(count)]
 
     def select(self, selection: str | Sequence[str], now: datetime) -> list[str]:
-        """The keys that `KEY` or `FIRST..LAST`, or several of those, name."""
+        """The keys that `KEY` or `FIRST..LAST`, or several of those, name. A period can stand for a key."""
         positions: set[int] = set()
         for text in [selection] if isinstance(selection, str) else selection:
             first, dots, last = (text, "", "") if self.position(text) is not None else text.partition("..")
-            low, high = self._begun_position(first, now), self._begun_position(last if dots else first, now)
+            low, high = self._named(first, now)[0], self._named(last if dots else first, now)[-1]
             if low > high:
                 raise UsageError("unknown_partition", f"The range {text!r} ends before it starts.")
             positions.update(range(low, high + 1))
         return [self.key(position) for position in sorted(positions)]
 
-    def _begun_position(self, key: str, now: datetime) -> int:
+    def ranges(self, keys: Iterable[str]) -> list[str]:
+        """The shortest selection that names exactly `keys`."""
+        positions = sorted(position for key in keys if (position := self.position(key)) is not None)
+        runs = ([at for _, at in run] for _, run in groupby(enumerate(positions), key=lambda pair: pair[1] - pair[0]))
+        return [self.key(run[0]) + f"..{self.key(run[-1])}" * (len(run) > 1) for run in runs]
+
+    def _in_period(self, text: str, now: datetime) -> range:
+        return range(0)
+
+    def _named(self, key: str, now: datetime) -> range:
         position, begun = self.position(key), self.begun(now)
         if position is not None and position < begun:
-            return position
+            return range(position, position + 1)
+        if position is None and (period := self._in_period(key, now)):
+            return period
         known = f"The keys run from {self.key(0)} to {self.key(begun - 1)}." if begun else "None has begun yet."
         hint = did_you_mean(key, self.keys(begun)) if self.kind == "static" else ""
         problem = "is not a partition" if position is None else "hasn't begun"
@@ -155,6 +168,19 @@ class TimePartitions(Partitions):
     def window(self, key: str) -> Window:
         position = self.position_at(self.moment(key))
         return self.boundary(position), self.boundary(position + 1)
+
+    def _in_period(self, text: str, now: datetime) -> range:
+        """The windows that start in a month, on a day or `yesterday`, and have ended."""
+        if text == "yesterday":
+            text = (now.astimezone(self.zone).date() - timedelta(days=1)).isoformat()
+        if not re.fullmatch(r"[0-9]{4}(-[0-9]{2}){1,2}", text):
+            return range(0)
+
+        def period(position: int) -> str:
+            return self.key(position)[: len(text)]
+
+        ended = range(self.due(now))
+        return ended[bisect_left(ended, text, key=period) : bisect_right(ended, text, key=period)]
 
     def _declared(self, count: int) -> int:
         return max(0, min(count, MAX_PARTITIONS if self.count is None else self.count))

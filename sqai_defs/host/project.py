@@ -56,16 +56,21 @@ class Project(Host):
 
         options = LaunchOptions.for_capture(replay=replay, new=new, missing=missing, exclude=exclude, reason=reason)
         declared = self.collection(collection)
-        keys = self._where(declared, partition, "missing", "failed") if missing else self.select(declared, partition)
+        unsealed = ("missing", "failed", "blocked", "running")
+        keys = self._where(declared, partition, *unsealed) if missing else self.select(declared, partition)
         return self._launch(declared, keys, options)
 
     def recapture(self, collection: str, partition: Selection = None, *, slots: Sequence[str] = ()) -> Report:
-        """Read `slots` again, by default the unavailable and partial ones, on the same ledger and budget."""
+        """Read `slots` again on the same ledger and budget. By default, every partition's gaps."""
         from sqai_defs.host.launching import LaunchOptions
 
         declared = self.collection(collection)
         options = LaunchOptions("recapture", [slots] if isinstance(slots, str) else slots)
-        return self._launch(declared, self.select(declared, partition), options)
+        if partition is None and not slots and declared.partitions.kind != "none":
+            keys = [each.partition for each in self.status(collection).partitions if each.can_be_recaptured]
+        else:
+            keys = self.select(declared, partition)
+        return self._launch(declared, keys, options)
 
     def integrate(
         self,

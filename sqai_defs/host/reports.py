@@ -54,6 +54,11 @@ class PartitionReport(Reported):
     def rows(self) -> int:
         return sum(slot.rows or 0 for slot in self.coverage)
 
+    @property
+    def can_be_recaptured(self) -> bool:
+        gaps = (slot.status == "unavailable" or slot.observation_completeness == "partial" for slot in self.coverage)
+        return self.status in ("sealed", "integrated") and any(gaps)
+
     @field_serializer("usage", "budget")
     def _usage_by_name(self, usage: Usage) -> dict[str, int]:
         return usage.wire()

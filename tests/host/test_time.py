@@ -100,3 +100,22 @@ def test_a_range_goes_on_past_a_failure(tmp_path):
     assert [each.status for each in caught.value.report.partitions] == ["failed", "sealed"]
     assert [each.status for each in project.status("orders").partitions] == ["failed", "sealed", "missing"]
     assert failing(project.recapture, "orders", "2026-01-01").error.code == "not_sealed"
+
+
+@pytest.mark.parametrize(
+    ("cadence", "selection", "expected"),
+    [
+        ("daily", "2026-02", ["2026-02-01..2026-02-28"]),
+        ("daily", "2026-01..2026-02", ["2026-01-05..2026-02-28"]),
+        ("daily", "2026-03", ["2026-03-01..2026-03-09"]),  # the 10th is still open
+        ("daily", ["yesterday", "2026-01-07"], ["2026-01-07", "2026-03-09"]),
+        ("hourly", "yesterday", ["2026-03-09-00:00..2026-03-09-23:00"]),
+        ("weekly", "2026-02", ["2026-02-02..2026-02-23"]),
+    ],
+)
+def test_a_period_names_the_finished_windows_that_start_in_it(cadence, selection, expected):
+    partitions, now = TimePartitions(cadence, "2026-01-05", None, "Europe/Rome"), datetime(2026, 3, 9, 23, 30, tzinfo=UTC)
+    assert partitions.ranges(partitions.select(selection, now)) == expected
+    for nothing in ("2025-12", "2026-04", "2026-13", "2026"):
+        with pytest.raises(SqaiError, match="is not a partition"):
+            partitions.select(nothing, now)
