@@ -16,8 +16,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from sqai_defs.protocol.failures import SlotFailure
+from sqai_defs.readers.attempt import Attempt
 from sqai_defs.readers.peeking import peek
-from sqai_defs.readers.source import SlotSource
+from sqai_defs.readers.s3 import S3Files
+from sqai_defs.readers.source import S3Access, SlotSource
+from sqai_defs.readers.templates import Templates
 from sqai_defs.tables import content, delimited, flat_json, limits, parquet
 from sqai_defs.tables.types import contract_of
 from tests.support.outside import shared
@@ -217,15 +220,20 @@ def test_parquet_testing():
                 assert list(values) == [value if value == value else None for value in table[name].to_pylist()], path
 
 
-def test_s3_reads_1001_objects_and_tells_an_outage():
+def test_s3_finds_1001_objects_and_tells_an_outage(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with S3() as server:
         bucket, files = server.create_bucket(), server.filesystem()
         for number in range(1001):
             with files.open_output_stream(f"{bucket}/in/{number:04}.csv") as stream:
                 stream.write(b"id\n%d\n" % number)
         access = {key: getattr(server, key) for key in ("endpoint", "region", "access_key", "secret_key")}
-        rows = read({"file": {"path": f"s3://{bucket}/in/*.csv", "s3": access}}, {"id": "integer"}, meter=Meter(600))
-        assert rows == [(number,) for number in range(1001)]
+        attempt = Attempt(None, request := request_for({}), Meter(600), Templates(request))
+        found = S3Files(S3Access(**access), attempt).find("", f"s3://{bucket}/in/*.csv")
+        assert sorted(found) == [f"s3://{bucket}/in/{number:04}.csv" for number in range(1001)]
+        # The last of these is on the listing's second page.
+        rows = read({"file": {"path": f"s3://{bucket}/in/*00.csv", "s3": access}}, {"id": "integer"}, meter=Meter(600))
+        assert rows == [(number,) for number in range(0, 1001, 100)]
         with fails("source_missing"):
             read({"file": {"path": f"s3://{bucket}/late.csv", "s3": access}}, {"id": "integer"})
     with fails("provider_unavailable"):
