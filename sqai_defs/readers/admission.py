@@ -53,7 +53,7 @@ def check_source(
                 problems.append((path, "A constant is stored in every row, so it can't read `${…}`."))
     for path, name in used:
         if name not in PLACEHOLDERS:
-            hint = did_you_mean(name, PLACEHOLDERS) or f" Use one of {', '.join(PLACEHOLDERS)}."
+            hint = f" Use one of {', '.join(PLACEHOLDERS)}."
             # Under `auth` the braces may be a part of a secret.
             shown = "This" if set(path) & set(_CREDENTIALS) else f"{{{name}}}"
             problems.append((path, f"{shown} is not a placeholder.{hint} For literal braces, double them."))
@@ -75,7 +75,8 @@ def _field_problems(source: SlotSource, schema: Schema) -> Iterator[Problem]:
     for name in source.columns:
         column = source.column(name)
         if name not in schema:
-            yield ("columns", name), unknown(name)
+            swapped = f" The field comes first: `{column.from_}: {name}`." * (column.from_ in schema)
+            yield ("columns", name), unknown(name) + swapped
             continue
         is_time, is_number = schema[name].type in ("date", "timestamp"), schema[name].type in ("number", "decimal")
         for key, applies in (
