@@ -1,8 +1,10 @@
 """Reports, as people read them."""
 
+import re
+import shlex
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from sqai_defs.host.reports import PartitionReport, Report
     from sqai_defs.protocol.dataset import SlotCoverage
 
+Gap = tuple[str, str, str, str]
+"""Its partition, slot, coverage and cause."""
+
 _MOST_LINES = 30
 _SLOT_MARKS = {"complete": "█", "partial": "▒", "unavailable": "·", "failed": "x", "excluded": "-", "not_captured": "?"}
 _STATUS_MARKS = {"integrated": "I", "sealed": "S", "running": "R", "failed": "F", "blocked": "B", "missing": "?"}
@@ -29,9 +34,8 @@ def launched(report: "Report") -> None:
     elif report.partitions:
         rows = [(each.partition, each.status, f"{each.rows:,}", _coverage_line(each)) for each in report.partitions]
         table(("partition", "status", "rows", "coverage"), rows)
-        for each in report.partitions:
-            for note in each.notes:
-                say(f"{each.partition}: {note}")
+        for label, note in _alike((each.partition, note) for each in report.partitions for note in each.notes):
+            say(f"{label}: {note}")
         _problems(report.partitions)
     for note in report.notes:
         say(note)
@@ -52,8 +56,39 @@ def status(report: "Report") -> None:
             say(f"{name}: {', '.join(f'{count} {word}' for word, count in tally.most_common())}", bold=True)
             _grid(partitions)
             _gaps(partitions)
-            _problems(partitions, as_error=False)
-        _next_steps(partitions)
+            _problems([each for each in partitions if not _is_among_gaps(each)], as_error=False)
+        _next_steps(partitions, to_capture=("missing", "failed"))
+    for note in report.notes:
+        flag("warning", note)
+
+
+def _is_among_gaps(report: "PartitionReport") -> bool:
+    error = report.error
+    return bool(error and any((slot.source, slot.reason) == (error.slot, error.code) for slot in report.coverage))
+
+
+def _alike(said: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Of texts about partitions that differ only in their numbers, the first, labelled with how many there are."""
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for key, text in said:
+        groups.setdefault(re.sub("[0-9]+", "0", text), []).append((key, text))
+    return [
+        (key + f" (and {len(others):,} more like it)" * bool(others), text) for (key, text), *others in groups.values()
+    ]
+
+
+def _runs(keys: Sequence[str], gaps: Iterable[Gap]) -> list[Gap]:
+    """A gap that goes on over neighbours among `keys` becomes one, of FIRST..LAST. They come in the order of `keys`."""
+    before = dict(zip(keys[1:], keys, strict=False))
+    runs: list[list[Gap]] = []
+    ending: dict[tuple[str | None, ...], list[Gap]] = {}
+    for gap in gaps:
+        run = ending.pop((before.get(gap[0]), *gap[1:]), [])
+        if not run:
+            runs.append(run)
+        run.append(gap)
+        ending[gap] = run
+    return [(run[0][0] + f"..{run[-1][0]}" * (len(run) > 1), *run[0][1:]) for run in runs]
 
 
 def _word(slot: "SlotCoverage") -> str:
@@ -124,12 +159,13 @@ def _grid(partitions: Sequence["PartitionReport"]) -> None:
 
 
 def _gaps(partitions: Sequence["PartitionReport"]) -> None:
-    gaps = [
+    each_gap = (
         (each.partition, slot.source, _word(slot), _why(each, slot))
         for each in partitions
         for slot in each.coverage
         if each.execution_cid and not slot.complete
-    ]
+    )
+    gaps = _runs([each.partition for each in partitions], each_gap)
     if gaps:
         say()
         table(("partition", "slot", "coverage", "why"), gaps[-_MOST_LINES:])
@@ -138,19 +174,29 @@ def _gaps(partitions: Sequence["PartitionReport"]) -> None:
 
 
 def _problems(partitions: Sequence["PartitionReport"], *, as_error: bool = True) -> None:
-    failed = [(each, each.error) for each in partitions if each.error]
-    for each, error in failed[:_MOST_LINES]:
-        flag("error" if as_error else each.status, f"{each.partition}: {error.message}", error.code)
+    by_kind: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    for each in partitions:
+        if each.error:
+            kind = "error" if as_error else each.status, each.error.code
+            by_kind.setdefault(kind, []).append((each.partition, each.error.message))
+    failed = [(*kind, *line) for kind, said in by_kind.items() for line in _alike(said)]
+    for word, code, label, message in failed[:_MOST_LINES]:
+        flag(word, f"{label}: {message}", code)
     if len(failed) > _MOST_LINES:
         say(f"… and {len(failed) - _MOST_LINES:,} more. --json lists them all.")
 
 
-def _next_steps(partitions: Sequence["PartitionReport"]) -> None:
-    if sealed := [each for each in partitions if each.status == "sealed" and not each.error]:
-        which = "--pending" if len(sealed) > 1 else f"-p {sealed[0].partition}" * (sealed[0].partition != "all")
-        say(f"To publish: sqai-defs integrate {sealed[0].collection} {which}".rstrip())
-    if missing := [each for each in partitions if each.status == "missing" and not each.error]:
-        say(f"To capture what is missing: sqai-defs capture {missing[0].collection} --missing")
+def _next_steps(partitions: Sequence["PartitionReport"], to_capture: Sequence[str] = ()) -> None:
+    def step(purpose: str, verb: str, found: Sequence["PartitionReport"], for_several: str) -> None:
+        if found:
+            key = found[0].partition
+            which = for_several if len(found) > 1 else f"-p {shlex.quote(key)}" * (key != "all")
+            say(f"To {purpose}: sqai-defs {verb} {found[0].collection} {which}".rstrip())
+
+    fine = [each for each in partitions if not each.error]
+    step("capture what is missing", "capture", [each for each in partitions if each.status in to_capture], "--missing")
+    step("read the gaps again", "recapture", [each for each in fine if each.can_be_recaptured], "")
+    step("publish", "integrate", [each for each in fine if each.status == "sealed"], "--pending")
 
 
 def history(report: "History") -> None:
@@ -171,6 +217,8 @@ def diff(report: "Diff") -> None:
             f"{each.partition}: {each.added:,} added, {each.removed:,} removed, {each.changed:,} changed ({evidence})",
             bold=True,
         )
+        if each.before_evidence_cid is None and len(report.partitions) > 1:
+            continue  # every row is new, and a backfill's would bury the changes
         for name, (before, after) in each.fields.items():
             say(f"  field {name}: {before or 'absent'} to {after or 'absent'}")
         differing = [s for s in each.slots if s.before != s.after or s.added or s.removed or s.changed]
@@ -208,7 +256,7 @@ def checked(report: "CheckReport") -> None:
             counts = (counted(each.slots, "slot"), counted(each.fields, "field"), counted(each.partitions, "partition"))
             flag("ok", f"{each.collection}: {', '.join(counts)}")
         for problem in each.problems:
-            flag("error", problem.message, problem.code)
+            flag("error", f"{each.collection}: " * bool(problem.slot) + problem.message, problem.code)
         for warning in each.warnings:
             flag("warning", f"{each.collection}: {warning}")
 

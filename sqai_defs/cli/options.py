@@ -1,6 +1,8 @@
 """The options that commands share, and the project that they name."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -54,6 +56,16 @@ def project_directory() -> str | None:
     return click.get_current_context().meta.get("sqai.project")
 
 
+def enter_project() -> Path:
+    """The project's folder, with its `.env` loaded, since Dagster's runs will see that too."""
+    from sqai_defs.host.environment import load_env_file
+
+    directory = Path(project_directory() or os.environ.get("SQAI_PROJECT") or ".").expanduser()
+    if (directory / "sources").is_dir():
+        load_env_file(directory)
+    return directory
+
+
 def wants_json() -> bool:
     return "sqai.json" in click.get_current_context().meta
 
@@ -61,7 +73,7 @@ def wants_json() -> bool:
 def open_project() -> "Project":
     from sqai_defs.host.project import Project
 
-    return Project(project_directory())
+    return Project(enter_project())
 
 
 def show(report: _M, for_people: Callable[[_M], None]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sqai_defs.cli import displays
-from sqai_defs.cli.options import FAILED, common, project_directory, project_option, wants_json
+from sqai_defs.cli.options import FAILED, common, enter_project, project_directory, project_option, wants_json
 from sqai_defs.cli.terminal import flag, say
 from sqai_defs.protocol.errors import UsageError
 
@@ -18,14 +18,15 @@ if TYPE_CHECKING:
     from sqai_defs.protocol.policy import Policy
 
 _MOST_BYTES = 64_000_000
+_EXAMPLE = """'{"source_name": "orders", "metric": "revenue", "aggregation": "sum", "group_by": "source"}'"""
 
 
 def _engine(policy: "Policy | None" = None) -> "Engine":
     """Outside a project there are no collections, but computations still run."""
     from sqai_defs.host.querying import create_sqai
 
-    directory = project_directory() or os.environ.get("SQAI_PROJECT") or ("." if Path("sources").is_dir() else None)
-    return create_sqai(project=directory, policy=policy)
+    has_project = project_directory() or os.environ.get("SQAI_PROJECT") or Path("sources").is_dir()
+    return create_sqai(project=enter_project() if has_project else None, policy=policy)
 
 
 def _request(spec: str) -> str | bytes:
@@ -35,7 +36,8 @@ def _request(spec: str) -> str | bytes:
         with click.open_file(spec, "rb") as file:
             return bytes(file.read(_MOST_BYTES))
     except OSError as error:
-        raise UsageError("invalid_call", f"SPEC is JSON text, a file or -. {spec!r:.80}: {error.strerror}.") from None
+        message = f"{spec!r:.80}: {error.strerror}. SPEC is a file, -, or JSON text such as {_EXAMPLE}"
+        raise UsageError("invalid_call", message) from None
 
 
 def _print(reply: "Reply") -> int:
@@ -51,7 +53,7 @@ def _print(reply: "Reply") -> int:
     return 0 if members["status"] == "ok" else FAILED
 
 
-@click.command()
+@click.command(epilog=f"\b\nFor example:\n  sqai-defs ask {_EXAMPLE}")
 @click.argument("spec")
 @common
 def ask(spec: str) -> int:

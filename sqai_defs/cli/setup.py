@@ -42,9 +42,11 @@ def demo() -> None:
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
 def dev(host: str, port: int) -> int:
     """Start the Dagster UI, with its sensors and schedules."""
+    project = open_project()
+    say(f"Starting Dagster on http://{f'[{host}]' if ':' in host else host}:{port}. Ctrl-C stops it.", bold=True)
     from sqai_defs.orchestration.dev import run_dev
 
-    return run_dev(open_project(), host, port)
+    return run_dev(project, host, port)
 
 
 @click.command()

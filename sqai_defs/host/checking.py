@@ -7,9 +7,9 @@ from pydantic import Field
 from sqai_defs.host.base import Host
 from sqai_defs.host.collection import Collection, Slot
 from sqai_defs.host.planning import Planner, naming
-from sqai_defs.host.published import current_publications, incompatibility
 from sqai_defs.host.reports import Problem, Reported
 from sqai_defs.host.results import ResultProgram
+from sqai_defs.host.stranded import stranded
 from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError, did_you_mean
 from sqai_defs.protocol.policy import Policy
@@ -61,7 +61,7 @@ def _check(host: Host, policy: Policy, name: str) -> Checked:
             checked.problems.append(Problem.of(error))
     else:
         checked.warnings.append("The policy doesn't allow this source, so it can be captured but not integrated.")
-    checked.warnings += [*_unknown_in_policy(collection, policy), *_stranded(host, collection)]
+    checked.warnings += [*_unknown_in_policy(collection, policy), *stranded(host, collection)]
     return checked
 
 
@@ -97,17 +97,3 @@ def _unknown_in_policy(collection: Collection, policy: Policy) -> Iterator[str]:
         for name in listed.get(collection.name, ()):
             if name not in known:
                 yield f"The policy allows a {kind} {name!r} that isn't declared.{did_you_mean(name, known)}"
-
-
-def _stranded(host: Host, collection: Collection) -> Iterator[str]:
-    with host.ledger.reading() as tables:
-        published = current_publications(host, tables, collection.name)
-    by_reason: dict[str, list[str]] = {}
-    for key, (publication, schema) in sorted(published.items()):
-        if collection.partitions.position(key) is None:
-            by_reason.setdefault("it is no longer a declared partition", []).append(key)
-        elif reason := incompatibility(collection, key, schema, publication.window):
-            by_reason.setdefault(f"{reason}. Capture and integrate it again", []).append(key)
-    for reason, keys in by_reason.items():
-        others = f" (and {len(keys) - 1} more, up to {keys[-1]})" * (len(keys) > 1)
-        yield f"The published partition {keys[0]}{others} can't be read: {reason}."

@@ -27,12 +27,24 @@ _NO_CAP = Usage(*[MAX_SAFE_INTEGER] * 5)
 _CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
 _CRON_WORDS = ("@hourly", "@daily", "@weekly", "@monthly")
 _CRON_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|sun|mon|tue|wed|thu|fri|sat"
+# The nearest spelling is the wrong advice for these: it would turn datetime and text into date.
+_OTHER_TYPE_NAMES = {
+    "string": ("text", "str", "varchar", "char", "uuid"),
+    "integer": ("int", "bigint", "smallint", "long", "int32", "int64"),
+    "number": ("float", "double", "real", "float32", "float64"),
+    "decimal(p,s)": ("numeric", "money"),
+    "timestamp": ("datetime", "timestamptz"),
+    "json": ("object", "array", "list", "dict", "jsonb"),
+}
 
 
 def _field_type(text: object) -> ValueContract:
     try:
         return parse_type(str(text))
     except ProtocolError as error:
+        word = re.split(r"[(?]", str(text).strip().lower())[0]
+        if ours := next((ours for ours, theirs in _OTHER_TYPE_NAMES.items() if word in theirs), None):
+            raise ValueError(f"{text!r} is not a type. Did you mean {ours!r}?") from None
         # In YAML's {…} form the comma of decimal(12,2) ends the value.
         raise ValueError(
             error.message + " Inside {…}, quote it." * (str(text).count("(") > str(text).count(")"))

@@ -26,6 +26,22 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _FRACTION = re.compile(r"-?[0-9]{1,15}\.[0-9]{1,17}")
 _MOST_PROBLEMS = 10
+_EXAMPLES = {
+    "partitions": "{daily: {start: 2026-01-01}}",
+    "file": "{path: data/east.csv}",
+    "http": '{url: "https://example.com/orders"}',
+    "sql": '{url: "${SHOP_DB}", query: "select * from orders"}',
+    "python": '{call: "package.module:function"}',
+    "call": "package.module:function",
+    "currency": "EUR",
+}
+_OTHER_SLOT_KEYS = {
+    "optional": "`required: false`",
+    "retries": "`tries`",
+    "path": "it under `file`",
+    "url": "it under `http` or `sql`",
+    "query": "it under `sql`",
+}
 
 
 class _Mapping(dict[str, Any]):
@@ -173,7 +189,11 @@ def _problem(error: ErrorDetails) -> tuple[Location, str]:
     location = [step for step in error["loc"] if not str(step).startswith(("<", "["))]
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] == "unknown_key":
-        location.append(error["ctx"]["key"])
+        location.append(key := error["ctx"]["key"])
+        if location[0] == "slots" and len(location) == 3 and key in _OTHER_SLOT_KEYS:
+            message = f"Unknown key {key!r}. Write {_OTHER_SLOT_KEYS[key]}"
+    elif error["type"] in ("model_type", "string_pattern_mismatch") and location and location[-1] in _EXAMPLES:
+        message = f"Write it as in `{location[-1]}: {_EXAMPLES[str(location[-1])]}`"
     elif error["type"] == "missing":
         message = "This key is needed"
     elif error["type"] in ("model_type", "dict_type"):

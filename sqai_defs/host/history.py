@@ -59,7 +59,7 @@ def _captures(host: Host, tables: Tables, row: ExecutionRow) -> Iterator[Event]:
         for cid in revision.settled.split():
             attempt = stored.attempts[cid]
             if attempt.result:
-                summary = f"{attempt.result.rows:,} rows, {attempt.result.completeness}"
+                summary = f"{_rows(attempt.result.rows)}, {attempt.result.completeness}"
             else:
                 summary = attempt.failure.failure if attempt.failure else ""
             yield Event(
@@ -101,4 +101,8 @@ def _integrations(host: Host, tables: Tables, collection: str, key: str) -> Iter
 
 def _tally(coverage: Sequence[SlotCoverage]) -> str:
     complete, rows = sum(slot.complete for slot in coverage), sum(slot.rows or 0 for slot in coverage)
-    return f"{rows:,} rows, {complete} of {len(coverage)} slots complete"
+    return f"{_rows(rows)}, {complete} of {len(coverage)} slots complete"
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

@@ -7,7 +7,7 @@ from sqai_defs.host.base import Host
 from sqai_defs.host.loading import load_collection
 from sqai_defs.host.meter import AttemptMeter
 from sqai_defs.host.planning import Planner, naming
-from sqai_defs.protocol.errors import UsageError
+from sqai_defs.protocol.errors import SqaiError, UsageError
 from sqai_defs.protocol.grants import Offer, Verdict
 from sqai_defs.readers import peeking
 from sqai_defs.readers.admission import admit_effect_free
@@ -30,4 +30,9 @@ def peek(host: Host, name: str, slot_name: str, partition: str | None, limit: in
     )
     with naming(slot_name):
         admit_effect_free(slot.declared, request)
-        return watched(lambda: peeking.peek(slot.declared, request, meter, limit), meter)
+        try:
+            return watched(lambda: peeking.peek(slot.declared, request, meter, limit), meter)
+        except SqaiError as error:
+            if partition is None and partitions.kind != "none" and error.code == "source_missing":
+                raise SqaiError(error.code, f"{error.message} To peek at another partition, give -p.") from None
+            raise

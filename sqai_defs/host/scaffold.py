@@ -43,7 +43,7 @@ def init_project(directory: Path) -> list[Path]:
     example = [EXAMPLE_SOURCES / "weather.yaml", *sorted((EXAMPLE_SOURCES / "weather").iterdir())]
     files = {f"sources/{path.relative_to(EXAMPLE_SOURCES)}": path.read_bytes() for path in example}
     files |= {f"contracts/{name}": (CONTRACTS / name).read_bytes() for name in ("policy.yaml", _SCHEMA)}
-    return _create(directory, files | {"workspace.yaml": WORKSPACE.encode(), ".gitignore": b".sqai/\n"})
+    return _create(directory, files | {"workspace.yaml": WORKSPACE.encode(), ".gitignore": b".sqai/\n.env\n"})
 
 
 def init_collection(directory: Path, name: str) -> list[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from sqai_defs.host.environment import refuse_overrides
 from sqai_defs.host.project import Project
 from sqai_defs.orchestration.home import dagster_home
 from sqai_defs.orchestration.mirror import mirror_ledger
@@ -19,6 +20,7 @@ _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run_dev(project: Project, host: str, port: int) -> int:
     """Serve until interrupted. Gives Dagster's exit status."""
+    refuse_overrides(project.directory)
     _refuse_if_taken(host, port)
     home = dagster_home(project)
     with dg.DagsterInstance.from_config(str(home)) as instance:

@@ -1,13 +1,28 @@
 """The command, as a process."""
 
 import json
+import os
+import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 from tests.support.italy import FIRST, LAST, control_totals, declare_italy
-from tests.support.projects import command, command_json, declare, file_slot, write, write_rows
+from tests.support.projects import (
+    command,
+    command_json,
+    declare,
+    failing,
+    file_slot,
+    published,
+    rows_reply,
+    wait_until,
+    write,
+    write_rows,
+)
+from tests.support.provider import Provider, Reply
 
 TOTAL = json.dumps({"kind": "query", "source_name": "orders", "metric": "amount", "aggregation": "sum"})
 
@@ -127,3 +142,98 @@ def test_italy_by_command(tmp_path):
     grid = command(tmp_path, "status").stdout
     assert "98 integrated" in grid
     assert next(line for line in grid.splitlines() if line.startswith("  puglia")).split()[1].index("·") == 21
+
+
+@pytest.fixture
+def days(tmp_path):
+    """Five days. The optional slot has a file for the third alone."""
+    for day in range(1, 6):
+        write_rows(tmp_path, f"east/2026-01-0{day}", (day, 10))
+    write_rows(tmp_path, "west/2026-01-03", (1, 5))
+    return tmp_path
+
+
+def declare_days(directory, west=None, **keys):
+    slots = {"east": file_slot("east/{partition}"), "west": west or file_slot("west/{partition}", required=False)}
+    return declare(directory, slots, partitions={"daily": {"start": "2026-01-01", "end": "2026-01-06"}}, **keys)
+
+
+def follow_hint(directory, printed, purpose):
+    return command(directory, *shlex.split(re.search(f"{purpose}:? `?sqai-defs ([^`\n]*)", printed)[1]))
+
+
+def test_the_hints_lead_from_nothing_to_a_healed_month(days):
+    project = declare_days(days)
+    captured = follow_hint(days, command(days, "status").stdout, "what is missing")
+    assert command(days, "diff", "orders").stdout.count("\n") == 5
+    follow_hint(days, captured.stdout, "To publish")
+    write_rows(days, "west/2026-01-02", (1, 7))
+    recaptured = follow_hint(days, command(days, "status").stdout, "gaps again")
+    assert re.findall("2026-01-0(.)  ", recaptured.stdout) == ["1", "2", "4", "5"]
+    assert "amount=7.00" in command(days, "diff", "orders", "-p", "2026-01-02").stdout
+    follow_hint(days, recaptured.stdout, "To publish")
+    assert ("west", 1, "7.00") in published(project)
+
+
+def test_one_cause_is_said_once(days):
+    declare_days(days, west=file_slot("west/{partition}", missing="fail"))
+    (error,) = command(days, "capture", "orders", "-p", "2026-01").stderr.splitlines()
+    assert error.startswith("error (source_missing): 2026-01-01 (and 3 more like it): Slot west")
+    assert command(days, "status").stdout.count("source_missing") == 4  # each names its own file
+
+
+def test_an_outage_is_one_line_for_as_long_as_it_lasts(days):
+    with Provider() as provider:
+        url = provider.on("/west", lambda request: rows_reply(1) if request.query["d"][-1] == "3" else Reply(503))
+        west = {"http": {"url": url, "params": {"d": "{partition}"}}, "required": False, "tries": 1}
+        declare_days(days, west=west).capture("orders", missing=True)
+    lines = [line.split()[0] for line in command(days, "status").stdout.splitlines() if "HTTP 503" in line]
+    assert lines == ["2026-01-01..2026-01-02", "2026-01-04..2026-01-05"]
+
+
+def test_capture_missing_uses_the_mended_declaration(days):
+    mistaken = file_slot("west/{partition}", required=False, columns={"amount": "amont"})
+    assert failing(declare_days(days, west=mistaken).capture, "orders", "2026-01-03").error.code == "schema_invalid"
+    assert [each.status for each in declare_days(days).capture("orders", missing=True).partitions] == ["sealed"] * 5
+
+
+def test_capture_missing_fails_while_a_partition_is_blocked(days):
+    with Provider() as provider:
+        url = provider.on("/west", Reply(delay=600), rows_reply(1))
+        declare_days(days, west={"http": {"url": url, "params": {"d": "{partition}"}}})
+        with subprocess.Popen(
+            [sys.executable, "-m", "sqai_defs", "capture", "orders", "--missing"], cwd=days
+        ) as worker:
+            wait_until(lambda: provider.seen("/west"))
+            worker.kill()
+        report = command_json(days, "capture", "orders", "--missing", status=1)
+    assert [each["status"] for each in report["partitions"]] == ["blocked"] + ["sealed"] * 4
+
+
+def test_status_names_what_a_changed_declaration_cannot_read(days):
+    project = declare_days(days)
+    project.capture("orders", ["2026-01-01..2026-01-02", "2026-01-04"])
+    project.integrate("orders", pending=True)
+    project = declare_days(days, schema={"id": "string", "amount": "decimal(10,2)"})
+    assert "can't be read" not in command(days, "status", "orders", "-p", "2026-01-03").stdout
+    follow_hint(days, command(days, "status").stdout, "Run")
+    project.integrate("orders", pending=True)
+    assert published(project) == [("east", id, "10.00") for id in "124"]
+    assert "can't be read" not in command(days, "status").stdout
+
+
+def test_commands_see_the_env_file_that_dagster_sees(folder):
+    declare(folder, {"east": {"file": {"path": "data/${SHOP}.csv"}}})
+    write_rows(folder, "west", (9, 1))
+    write(folder / ".env", "# which shop\nSHOP='east'\n")
+    assert command_json("/", "--project", folder, "peek", "orders", "east")["rows"][0] == [1, "10.00"]
+    other = os.environ | {"SHOP": "west"}
+    assert json.loads(command(folder, "peek", "orders", "east", "--json", env=other).stdout)["rows"] == [[9, "1.00"]]
+    assert "disagree on SHOP" in command(folder, "dev", env=other).stderr
+    write(folder / ".env", "SQAI_LEDGER_URL=nonsense\n")
+    assert command_json(folder, "ask", TOTAL, status=2)["error"]["code"] == "invalid_settings"
+
+
+def test_peek_says_how_to_choose_another_partition(days):
+    declare_days(days, west=file_slot("west/{partition}", missing="fail"))
+    assert "give -p" in command(days, "peek", "orders", "west").stderr

@@ -58,6 +58,16 @@ def load(directory, text, name="orders"):
         ),
         (HEAD + SLOT + "---\n" + HEAD, "more than one"),
         ("- a\n", "Keys and values"),
+        ("schema: {at: datetime}\n" + SLOT, "Did you mean 'timestamp'?"),
+        ("schema:\n  name: VARCHAR(40)?\n" + SLOT, "Did you mean 'string'?"),
+        (
+            HEAD + SLOT + "    optional: true\n",
+            "orders.yaml:5: slots.east.optional: Unknown key 'optional'. Write `req",
+        ),
+        (HEAD + "slots: {east: {file: east.csv}}\n", "`file: {path: data/east.csv}`"),
+        (HEAD + "slots: {east: {python: {call: readers.crm}}}\n", "`call: package.module:function`"),
+        (HEAD + SLOT + "    columns: {Nr: id}\n", "The field comes first: `id: Nr`"),
+        (HEAD + DAILY + "slots: {east: {file: {path: '{date}.csv'}}}\n", "Use one of partition"),
     ],
     ids=lambda value: "" if "\n" in value else value[-30:],
 )

@@ -114,7 +114,10 @@ def test_a_range_goes_on_past_a_failure(tmp_path):
     ],
 )
 def test_a_period_names_the_finished_windows_that_start_in_it(cadence, selection, expected):
-    partitions, now = TimePartitions(cadence, "2026-01-05", None, "Europe/Rome"), datetime(2026, 3, 9, 23, 30, tzinfo=UTC)
+    partitions, now = (
+        TimePartitions(cadence, "2026-01-05", None, "Europe/Rome"),
+        datetime(2026, 3, 9, 23, 30, tzinfo=UTC),
+    )
     assert partitions.ranges(partitions.select(selection, now)) == expected
     for nothing in ("2025-12", "2026-04", "2026-13", "2026"):
         with pytest.raises(SqaiError, match="is not a partition"):
