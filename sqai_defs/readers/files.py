@@ -113,10 +113,15 @@ def read(source: FileSource, attempt: Attempt) -> Iterator[RawBatch]:
     if not found:
         raise attempt.missing(f"No file matches {path}" if is_glob else f"The file {path} doesn't exist")
     names = [max(found, key=lambda name: (found[name], name))] if source.pick == "latest" else sorted(found)
-    layout, wanted = layout_of(source), attempt.wanted
+    layout, wanted, is_blank = layout_of(source), attempt.wanted, True
     for name in names:
         attempt.meter.spend(requests=1)
         with files.open(name) as file:
-            yield from parse(Content.of_file(name, file, attempt.spend_bytes), layout, wanted)
+            for batch in parse(Content.of_file(name, file, attempt.spend_bytes), layout, wanted):
+                is_blank = False
+                yield batch
+    # Only JSON Lines can't show that it has no rows: its empty file is also what a failed export leaves.
+    if is_blank and attempt.source.expect_rows is None:
+        attempt.partial.append("empty file: its export may have failed. If it means no rows, set `expect_rows: 0`")
     if len(names) < (expected := attempt.source.expect_files or 0):
         attempt.partial.append(f"expect_files: {len(names)} of {expected} files")

@@ -247,7 +247,6 @@ def test_s3_finds_1001_objects_and_tells_an_outage(monkeypatch):
         ([{"id": 1, "total": 5}], {"sparse": True}, False),
         ([{"id": 1}, {"id": 2, "Amount": 5}], {}, False),
         ([{"id": 1, "amount": None}], {}, False),
-        ([], {}, False),
         ([{"id": 1, "price": {"gross": 5}}], {"from": "price.amount"}, True),
         ([{"id": 1, "price": None}], {"from": "price.amount"}, False),
     ],
@@ -347,3 +346,12 @@ def test_json_read_by_column_is_what_it_is_by_row(read_file, monkeypatch, name, 
         rows = [f'{{"other": [1], "a":  {value} }}' for value in values]
         data = "\n".join(rows) + "\n" if name == "t.jsonl" else f"[{','.join(rows)}]"
         assert outcome(data, 1) == outcome(data, 10**9), data
+
+
+def test_only_a_file_that_shows_it_has_no_rows_is_complete(read_file):
+    assert "empty file" in read_file("", "t.jsonl").partial[0]
+    assert not read_file("", "t.jsonl", slot={"expect_rows": 0}).partial
+    pq.write_table(pa.table({name: pa.nulls(0, pa.string()) for name in SCHEMA}), saved := io.BytesIO())
+    empties = {"csv": ",".join(SCHEMA), "json": "[]", "xlsx": workbook(list(SCHEMA)), "parquet": saved.getvalue()}
+    for extension, data in empties.items():
+        assert (rows := read_file(data, f"t.{extension}")) == [] and not rows.partial
