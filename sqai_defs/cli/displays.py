@@ -196,6 +196,15 @@ def _next_steps(partitions: Sequence["PartitionReport"], to_capture: Sequence[st
     fine = [each for each in partitions if not each.error]
     step("capture what is missing", "capture", [each for each in partitions if each.status in to_capture], "--missing")
     step("read the gaps again", "recapture", [each for each in fine if each.can_be_recaptured], "")
+    lacking = (
+        (each.partition, "", "", "")
+        for each in fine
+        if each.evidence_cid and any(slot.status == "not_captured" for slot in each.coverage)
+    )
+    if which := "".join(
+        f" -p {shlex.quote(run[0])}" for run in _runs([each.partition for each in partitions], lacking)
+    ):
+        say(f"To take in the slots that were added since: sqai-defs capture {partitions[0].collection}{which}")
     step("publish", "integrate", [each for each in fine if each.status == "sealed"], "--pending")
 
 
@@ -278,10 +287,17 @@ def answer(reply: dict[str, Any], *, with_coverage: bool = True) -> None:
         flag("complete", f"{coverage['available']:,} of {coverage['expected']:,} slots")
     else:
         flag("partial", f"{coverage['available']:,} of {coverage['expected']:,} slots available, with these gaps:")
-        gaps = [(gap["partition_key"], gap["source"], gap["status"], gap["reason"]) for gap in coverage["gaps"]]
-        table(("partition", "slot", "gap", "reason"), gaps[:_MOST_LINES])
-        if (more := coverage["total_gaps"] - len(gaps[:_MOST_LINES])) > 0:
+        by_cause: dict[tuple[str, ...], list[str]] = {}
+        for gap in coverage["gaps"]:
+            by_cause.setdefault((gap["source"], gap["status"], gap["reason"]), []).append(gap["partition_key"])
+        shown = list(by_cause.items())[:_MOST_LINES]
+        table(("slot", "gap", "reason", "partitions"), [(*cause, _some(keys)) for cause, keys in shown])
+        if (more := coverage["total_gaps"] - sum(len(keys) for _, keys in shown)) > 0:
             say(f"  … and {more:,} more.")
     if coverage["stale_partitions"]:
-        flag("warning", f"newer evidence awaits integration in {', '.join(coverage['stale_partitions'][:10])}")
+        flag("warning", f"newer evidence awaits integration in {_some(coverage['stale_partitions'])}")
     click.secho(f"computation {reply['computation_hash']}", dim=True)
+
+
+def _some(keys: Sequence[str]) -> str:
+    return ", ".join(keys) if len(keys) <= 3 else f"{keys[0]} and {len(keys) - 1:,} more, up to {keys[-1]}"

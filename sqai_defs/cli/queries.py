@@ -2,15 +2,24 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from sqai_defs.cli import displays
-from sqai_defs.cli.options import FAILED, common, enter_project, project_directory, project_option, wants_json
+from sqai_defs.cli.options import (
+    FAILED,
+    WRONG_CALL,
+    common,
+    enter_project,
+    project_directory,
+    project_option,
+    wants_json,
+)
 from sqai_defs.cli.terminal import flag, say
-from sqai_defs.protocol.errors import UsageError
+from sqai_defs.protocol.errors import SqaiError, UsageError
 
 if TYPE_CHECKING:
     from sqai_defs.engine.answers import Reply
@@ -21,12 +30,20 @@ _MOST_BYTES = 64_000_000
 _EXAMPLE = """'{"source_name": "orders", "metric": "revenue", "aggregation": "sum", "group_by": "source"}'"""
 
 
+def _has_project() -> bool:
+    return bool(project_directory() or os.environ.get("SQAI_PROJECT")) or Path("sources").is_dir()
+
+
+def _warn_if_no_project() -> None:
+    if not _has_project():
+        click.echo("There is no project in this folder, and so no collection. Name one with --project.", err=True)
+
+
 def _engine(policy: "Policy | None" = None) -> "Engine":
     """Outside a project there are no collections, but computations still run."""
     from sqai_defs.host.querying import create_sqai
 
-    has_project = project_directory() or os.environ.get("SQAI_PROJECT") or Path("sources").is_dir()
-    return create_sqai(project=enter_project() if has_project else None, policy=policy)
+    return create_sqai(project=enter_project() if _has_project() else None, policy=policy)
 
 
 def _request(spec: str) -> str | bytes:
@@ -40,8 +57,18 @@ def _request(spec: str) -> str | bytes:
         raise UsageError("invalid_call", message) from None
 
 
-def _print(reply: "Reply") -> int:
+def _reply(to_request: Callable[[], "Reply"]) -> int:
+    """A fault of the project or the call is a refusal too, so that a program has one shape to read."""
+    from sqai_defs.engine.answers import Refusal
+
+    try:
+        reply, status = to_request(), FAILED
+    except SqaiError as error:
+        reply = Refusal(status="error", code=error.code, message=error.message)
+        status = WRONG_CALL if isinstance(error, UsageError) else FAILED
     members = reply.model_dump(mode="json")
+    if members["status"] == "needs_clarification":
+        _warn_if_no_project()
     if wants_json() or not sys.stdout.isatty():
         click.echo(reply.model_dump_json())
     elif members["status"] != "ok":
@@ -50,7 +77,7 @@ def _print(reply: "Reply") -> int:
         displays.answer(members)
     else:
         say(reply.model_dump_json(indent=2))
-    return 0 if members["status"] == "ok" else FAILED
+    return 0 if members["status"] == "ok" else status
 
 
 @click.command(epilog=f"\b\nFor example:\n  sqai-defs ask {_EXAMPLE}")
@@ -58,7 +85,7 @@ def _print(reply: "Reply") -> int:
 @common
 def ask(spec: str) -> int:
     """Answer a request: JSON text, a file, or - for standard input."""
-    return _print(_engine().ask(_request(spec)))
+    return _reply(lambda: _engine().ask(_request(spec)))
 
 
 @click.command()
@@ -66,7 +93,7 @@ def ask(spec: str) -> int:
 @common
 def explain(spec: str) -> int:
     """Check and plan a request as ask would, without running it."""
-    return _print(_engine().explain(_request(spec)))
+    return _reply(lambda: _engine().explain(_request(spec)))
 
 
 @click.command()
@@ -77,6 +104,7 @@ def mcp(policy: Path | None) -> None:
     from sqai_defs.agent.mcp import serve
     from sqai_defs.host.loading import load_policy
 
+    _warn_if_no_project()
     sources = [source.name for source in _engine().list_sources()] if policy else []
     serve(_engine(load_policy(policy, sources) if policy else None))
 

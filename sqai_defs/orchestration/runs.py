@@ -80,7 +80,9 @@ def partition_in(context: dg.OpExecutionContext, project: Project, collection: C
         return UNPARTITIONED
     if not context.has_partition_key:
         raise UsageError("partition_needed", f"A run takes one partition of {collection.name}. For more, backfill.")
-    (key,) = project.select(collection, context.partition_key)
+    # After a change from daily to hourly, a day's key selects hours.
+    if project.select(collection, key := context.partition_key) != [key]:
+        raise UsageError("unknown_partition", f"{key!r} is no longer a partition. Reload the code location.")
     return key
 
 

@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+from sqai_defs import create_sqai
+from sqai_defs.cli import displays
 from tests.support.italy import FIRST, LAST, control_totals, declare_italy
 from tests.support.projects import (
     command,
@@ -18,6 +20,7 @@ from tests.support.projects import (
     file_slot,
     published,
     rows_reply,
+    standing,
     wait_until,
     write,
     write_rows,
@@ -231,9 +234,39 @@ def test_commands_see_the_env_file_that_dagster_sees(folder):
     assert json.loads(command(folder, "peek", "orders", "east", "--json", env=other).stdout)["rows"] == [[9, "1.00"]]
     assert "disagree on SHOP" in command(folder, "dev", env=other).stderr
     write(folder / ".env", "SQAI_LEDGER_URL=nonsense\n")
-    assert command_json(folder, "ask", TOTAL, status=2)["error"]["code"] == "invalid_settings"
+    assert command_json(folder, "ask", TOTAL, status=2)["code"] == "invalid_settings"
 
 
 def test_peek_says_how_to_choose_another_partition(days):
     declare_days(days, west=file_slot("west/{partition}", missing="fail"))
     assert "give -p" in command(days, "peek", "orders", "west").stderr
+
+
+def test_status_says_how_to_take_in_a_new_slot(days):
+    keys = {"partitions": {"daily": {"start": "2026-01-01", "end": "2026-01-06"}}}
+    declare(days, {"east": file_slot("east/{partition}")}, **keys).capture("orders", ["2026-01-01", "2026-01-03"])
+    project = declare_days(days)
+    follow_hint(days, command(days, "status").stdout, "added since")
+    west = [standing(each)["west"] for each in project.status("orders").partitions if each.evidence_cid]
+    assert west == ["unavailable", "complete"]
+
+
+def test_an_answer_in_a_terminal_lists_each_cause_once(days, capsys):
+    project = declare_days(days)
+    project.capture("orders", "2026-01")
+    project.integrate("orders", pending=True)
+    displays.answer(create_sqai(project).ask(TOTAL).model_dump(mode="json"))
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if "west" in line)
+    assert line.endswith("2026-01-01 and 3 more, up to 2026-01-05")
+
+
+def test_ask_prints_a_refusal_to_a_pipe_whatever_is_wrong(folder):
+    write(folder / "contracts/policy.yaml", "allowed_source: [orders]\n")
+    for directory, spec, status, code in [
+        (folder, TOTAL, 2, "invalid_declaration"),
+        (folder / "data", "total revenue", 2, "invalid_call"),
+        (folder / "data", TOTAL, 1, "unknown_source"),
+    ]:
+        done = command(directory, "ask", spec)
+        assert (done.returncode, json.loads(done.stdout)["code"]) == (status, code)
+    assert "--project" in done.stderr

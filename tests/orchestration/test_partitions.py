@@ -6,6 +6,7 @@ import pytest
 from sqai_defs import partitions_definition
 from sqai_defs.host.partitions import TimePartitions
 from sqai_defs.orchestration.partitions import definition_of
+from tests.support.dagsters import Location, failures
 from tests.support.projects import declare, file_slot
 
 NOW = datetime(2019, 4, 10, 12, 20, tzinfo=UTC)
@@ -44,3 +45,11 @@ def test_downstream_assets_can_have_the_definition(tmp_path):
     declare(tmp_path, {"a": file_slot("{partition}")}, name="regions", partitions={"static": ["us", "eu"]})
     assert partitions_definition("plain", tmp_path) is None
     assert partitions_definition("regions", tmp_path) == dg.StaticPartitionsDefinition(["us", "eu"])
+
+
+def test_a_run_of_a_day_is_refused_once_the_partitions_are_hours(tmp_path):
+    slots, span = {"a": file_slot("{partition}")}, {"start": "2026-01-01", "end": "2026-01-03"}
+    location = Location(declare(tmp_path, slots, partitions={"daily": span}))
+    declare(tmp_path, slots, partitions={"hourly": span})
+    (failure,) = failures(location.run("orders/capture", "2026-01-01")).values()
+    assert failure["code"] == "unknown_partition"
