@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any
 
 import httpx2
 
-from sqai_defs.protocol.failures import SlotFailure
+from sqai_defs.protocol.failures import FailureClass, SlotFailure
 from sqai_defs.readers import page_signs
 from sqai_defs.readers.attempt import Attempt, layout_of
 from sqai_defs.readers.classification import failure
@@ -22,6 +23,7 @@ from sqai_defs.tables.documents import ABSENT, Document
 from sqai_defs.tables.formats import format_of, parse
 from sqai_defs.tables.raw import RawBatch
 
+_SET_START = "If pages count from 0, set `paginate.start: 0`; if not, set it to 1."
 _MEDIA = {
     "csv": "csv",
     "tab-separated": "tsv",
@@ -76,6 +78,8 @@ class _Pager:
             call = self._next_call(call, response, document, self._rows - before, place)
         if self._total is not None and self._rows < self._total:
             self._attempt.partial.append(f"total: {self._rows} of {self._total} rows")
+        elif self._total is None and (name := self._assumed_page_parameter()):
+            self._check_page_zero(name, f"{address}, page 0")
 
     def _page(self, response: httpx2.Response, content: Content) -> Generator[RawBatch, None, Document | None]:
         source, wanted, document = self._source, self._attempt.wanted, None
@@ -127,15 +131,31 @@ class _Pager:
         elif (path or header) and self._total is None and response.status_code != 204:
             raise failure("data.invalid", f"{place} has no count of rows at `{header or path}`. Check `total`.")
 
-    def _check_start(self, response: httpx2.Response, document: Document | None, place: str) -> None:
-        """An API that counts its pages from 0 answers a request for page 1 with its second page."""
+    def _assumed_page_parameter(self) -> str | None:
+        """Its name, if nothing says that pages count from 1. An API that counts from 0 would then lose a page."""
         paginate = self._source.paginate
-        is_assumed = paginate and paginate.page and paginate.start is None and paginate.page not in self._url.params
-        if is_assumed and self._pages == 1:
+        is_assumed = paginate and paginate.start is None and paginate.page not in self._url.params
+        return paginate.page if paginate and is_assumed else None
+
+    def _check_start(self, response: httpx2.Response, document: Document | None, place: str) -> None:
+        if self._pages == 1 and self._assumed_page_parameter():
             sign = "its Link header" if _link(response, "prev") else page_signs.of_earlier_page(document)
             if sign:
-                advice = "If pages count from 0, set `paginate.start: 0`; if not, set it to 1."
-                raise failure("paging.unfollowed", f"{place} says in {sign} that a page comes before it. {advice}")
+                raise failure("paging.unfollowed", f"{place} says in {sign} that a page comes before it. {_SET_START}")
+
+    def _check_page_zero(self, name: str, place: str) -> None:
+        """An API that counts from 1 refuses page 0, or answers with no rows or with a page that was read."""
+        before = self._rows
+        try:
+            with self._session.fetch(self._call({name: 0}), place) as (response, content):
+                deque(self._page(response, content), 0)
+        except SlotFailure as error:
+            self._attempt.meter.spend()
+            if error.failure in (FailureClass.PROVIDER_RATE_LIMIT, FailureClass.TRANSPORT_TIMEOUT):
+                raise
+        else:
+            if self._rows > before:
+                raise failure("paging.unfollowed", f"{place} has rows that are on no later page. {_SET_START}")
 
     def _first_call(self) -> Call:
         paginate = self._source.paginate

@@ -107,7 +107,7 @@ def test_a_token_is_refreshed_once(provider):
         (1,),
         (2,),
     ]
-    assert [request.headers["Authorization"][-1] for request in provider.seen("/")] == list("0011")
+    assert [request.headers["Authorization"][-1] for request in provider.seen("/")] == list("00111")
     with fails("authentication"):
         get(provider.on("/never", Reply(401)), auth=auth)
     assert len(provider.seen("/never")) == 2
@@ -264,6 +264,18 @@ def test_pages_that_count_from_zero_lose_no_first_page(provider):
     with fails("incomplete_read", "`paginate.start: 0`"):
         get(url, paginate={"page": "p"})
     assert get(url, paginate={"page": "p", "start": 0}) == [(0,), (1,), (2,)]
+
+
+def test_page_zero_is_not_lost_when_the_api_gives_no_sign_of_it(provider):
+    url = provider.on("/", lambda r: page(*range(3)[int(r.query["p"]) :][:1]))
+    with fails("incomplete_read", "page 0 has rows"):
+        get(url, paginate={"page": "p"})
+
+
+@pytest.mark.parametrize("zero", [Reply(400), Reply(404), Reply(500), page(), page(1), page(2)])
+def test_an_api_that_counts_from_one_may_answer_page_zero_as_it_likes(provider, zero):
+    url = provider.on("/", lambda r: zero if r.query["p"] == "0" else page(*range(3)[int(r.query["p"]) :][:1]))
+    assert get(url, paginate={"page": "p"}) == [(1,), (2,)]
 
 
 @pytest.mark.parametrize(
