@@ -6,8 +6,11 @@ thread is left behind with a closed meter, and can spend and store nothing.
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
+
+import pyarrow as pa
 
 from sqai_defs.host.meter import AttemptMeter
 from sqai_defs.host.planning import AdmittedSlot
@@ -24,6 +27,7 @@ _T = TypeVar("_T")
 
 _WATCH_SECONDS = 0.1
 _GRACE_SECONDS = 0.5
+_LARGE_BATCH_ROWS = 5_000
 
 
 class Drafted(NamedTuple):
@@ -82,11 +86,25 @@ def _copy(path: Path, slot: AdmittedSlot, meter: AttemptMeter) -> Drafted:
     schema = request.schema if request.identity else {**request.schema, ROW_NUMBER: INTEGER}
     read, digest = SlotRead(slot.source, request, meter), PayloadDigest(schema)
     draft = ParquetDraft(path, arrow_schema(schema))
+
+    def keep(batch: pa.RecordBatch) -> None:
+        digest.update(batch)
+        draft.write(batch)
+
     try:
-        for batch in read:
-            meter.spend()
-            digest.update(batch)
-            draft.write(batch)
+        # A large batch is hashed and written on another core while the next is parsed.
+        with ThreadPoolExecutor(1, "sqai-write") as writer:
+            keeping: Future[None] | None = None
+            for batch in read:
+                meter.spend()
+                if keeping:
+                    keeping.result()
+                if batch.num_rows < _LARGE_BATCH_ROWS:
+                    keep(batch)
+                else:
+                    keeping = writer.submit(keep, batch)
+            if keeping:
+                keeping.result()
         draft.finish()
         meter.spend()
     except BaseException:

@@ -55,10 +55,10 @@ class ParquetDraft:
                     str(self.path),
                     self._schema,
                     filesystem=_LOCAL,
-                    compression="lz4",
-                    use_dictionary=_repetitive_columns(table),
                     store_decimal_as_integer=True,
                     store_schema=False,
+                    write_batch_size=16_384,
+                    **_encodings(table),
                 )
                 self._writer.add_key_value_metadata({"sqai_format": FORMAT})
             if table.num_rows:
@@ -75,10 +75,22 @@ def read_batches(path: str) -> Iterator[pa.RecordBatch]:
             yield from file.iter_batches(_BATCH_ROWS, [group], use_threads=False)
 
 
-def _repetitive_columns(table: pa.Table) -> list[str]:
-    """A dictionary on any other column costs more time than it saves space."""
+def _encodings(table: pa.Table) -> dict[str, object]:
+    """The writer's options that are quickest for each column, judging by the first rows."""
     if table.num_rows < _SAMPLE_ROWS:
-        return []
+        return {"compression": "lz4", "use_dictionary": False}
     sample = table.slice(0, _SAMPLE_ROWS)
-    strings = [field.name for field in table.schema if pa.types.is_string(field.type)]
-    return [name for name in strings if len(sample[name].unique()) < _SAMPLE_ROWS // 2]
+    texts = [field.name for field in table.schema if pa.types.is_string(field.type)]
+    integers = {field.name for field in table.schema if _is_stored_as_integer(field.type)}
+    return {
+        # Differences between integers pack smaller than lz4 makes them, in less time.
+        "column_encoding": dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        "compression": {name: "none" if name in integers else "lz4" for name in table.column_names},
+        "use_dictionary": [name for name in texts if len(sample[name].unique()) < _SAMPLE_ROWS // 2],
+        "write_statistics": [name for name in table.column_names if name not in texts],
+    }
+
+
+def _is_stored_as_integer(type_: pa.DataType) -> bool:
+    is_short_decimal = pa.types.is_decimal(type_) and type_.precision <= 18
+    return bool(is_short_decimal or pa.types.is_integer(type_) or pa.types.is_temporal(type_))

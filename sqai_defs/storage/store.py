@@ -4,6 +4,8 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from sqai_defs.protocol.cid import cid_of_bytes
@@ -18,13 +20,19 @@ _RESULT_FORMAT = "sqai-stored-result/1"
 def file_hash(path: str | Path) -> str:
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(min(_CHUNK, os.fstat(file.fileno()).st_size + 1)):
-            digest.update(chunk)
+        # Sized to the file, since most are tiny and `hashlib.file_digest` would allocate far more for each.
+        buffer = memoryview(bytearray(min(_CHUNK, os.fstat(file.fileno()).st_size + 1)))
+        while size := file.readinto(buffer):
+            digest.update(buffer[:size])
     return "sha256:" + digest.hexdigest()
 
 
 def rows_name(file: str) -> str:
     return f"rows/{file.removeprefix('sha256:')}.parquet"
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 class RowStore:
@@ -44,6 +52,8 @@ class RowStore:
         with storing("read back a captured file"):
             file = file_hash(draft)
         self.objects.put(rows_name(file), draft)
+        with suppress(OSError):
+            self._verified[file] = _stamp(os.stat(self.path(file)))
         return file
 
     def path(self, file: str) -> str:
@@ -58,7 +68,18 @@ class RowStore:
 
     def locate(self, files: Iterable[str]) -> list[str]:
         """Local paths whose bytes are verified. A file is hashed again only if it was touched since the last time."""
+        files = list(files)
+        large = [file for file in files if file not in self._verified and self._is_large(file)]
+        if len(large) > 1:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(self._problem, large))
         return [self._locate(file) for file in files]
+
+    def _is_large(self, file: str) -> bool:
+        try:
+            return os.stat(self.path(file)).st_size > _CHUNK
+        except OSError:
+            return False
 
     def _locate(self, file: str) -> str:
         if self._problem(file):
@@ -74,11 +95,10 @@ class RowStore:
                 status = os.stat(path)
             except FileNotFoundError:
                 return MissingFile(rows_name(file))
-            stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
-            if self._verified.get(file) != stamp:
+            if self._verified.get(file) != _stamp(status):
                 if not stat.S_ISREG(status.st_mode) or file_hash(path) != file:
                     return Damaged(f"The stored file {rows_name(file)}", "doesn't match its hash")
-                self._verified[file] = stamp
+                self._verified[file] = _stamp(status)
         return None
 
 

@@ -190,7 +190,7 @@ class _Body:
         self.rows = 0
 
     def batches(self, records: bytes) -> Iterator[RawBatch]:
-        if not records.strip(b"\r\n"):
+        if not re.search(rb"[^\r\n]", records):
             self.lines += _count_lines(records)
             return
         if self._is_spaced and not self.rows:
