@@ -128,6 +128,11 @@ class Refusal(Reply):
     nearest_matches: list[str] = Field(default_factory=list)
     coverage: Coverage | None = Field(None, exclude_if=lambda coverage: coverage is None)
 
+    def __getattr__(self, name: str) -> Any:
+        """Code that goes on to `rows` or `value` without a look at `status` is told why there are none."""
+        reason = "" if name.startswith("_") else f", because the request was refused ({self.code}): {self.message}"
+        raise AttributeError(f"The answer has no {name!r}{reason}")
+
 
 class FieldInfo(Reply):
     name: str

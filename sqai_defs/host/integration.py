@@ -145,6 +145,9 @@ def _refuse_loss(key: str, published: Sequence[SlotCoverage], candidate: Sequenc
         new = now.get(old.source, SlotCoverage(old.source, "absent"))
         if rank[new.observation_completeness] < rank[old.observation_completeness]:
             losses[old.source] = f"{old.observation_completeness} to {new.observation_completeness or new.status}"
+        elif (had := old.rows or 0) > (has := new.rows or 0) and not (has and new.complete):
+            # A provider that has forgotten an old window answers with no rows, and calls that complete.
+            losses[old.source] = f"{had:,} rows to {has:,}"
     if losses:
         named = ", ".join(f"{name} ({change})" for name, change in list(losses.items())[:_MOST_NAMED])
         more = f" and {len(losses) - _MOST_NAMED} more" * (len(losses) > _MOST_NAMED)

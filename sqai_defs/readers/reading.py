@@ -100,7 +100,7 @@ class SlotRead:
             )
         if shaper.partial_rows:
             self.partial.append(f"partial_when: {shaper.partial_rows} of {rows} rows are marked partial")
-        for key in shaper.unseen_numbers if shaper.source_rows else ():
+        for key in shaper.unseen_keys if shaper.source_rows else ():
             self.partial.append(
                 f"absent key: no row has {key!r}. If it was renamed, name it in `columns`; if it is often left out, "
                 "set `sparse: true` there"

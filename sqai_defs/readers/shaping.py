@@ -45,12 +45,13 @@ class Shaper:
         self.no_data_rows = 0
         self.partial_rows = 0
         self.source_rows = 0
-        self.unseen_numbers = [
+        self.unseen_keys = [
             column.from_ or name
             for name, column in self._columns.items()
-            if self._schema[name].type in ("number", "decimal") and not (column.sparse or column.is_constant)
+            if (column.from_ or self._schema[name].type in ("number", "decimal"))
+            and not (column.sparse or column.is_constant)
         ]
-        """The keys of numeric fields that no row has had so far."""
+        """The keys that no row has had so far, of those that hold numbers or that `columns` names."""
 
     def shape(self, batch: RawBatch) -> tuple[list[pa.Array], np.typing.NDArray[np.int64]]:
         """The kept rows' columns in the schema's order, and those rows' numbers in their file or page."""
@@ -62,7 +63,7 @@ class Shaper:
         source = self._source
         if batch.rows:
             self.source_rows += batch.rows
-            self.unseen_numbers = [key for key in self.unseen_numbers if key in batch.absent]
+            self.unseen_keys = [key for key in self.unseen_keys if key in batch.absent]
         if source.skip_when:
             self._keep(~matches(source.skip_when, self._skip_test, batch.rows))
         if batch.defect and len(self._kept):

@@ -39,6 +39,11 @@ def test_order_sorts_by_the_metric_and_ties_by_key(engine, order, regions):
     assert [row[0] for row in ok(engine.ask(BY_REGION | {"order": order})).rows] == regions
 
 
+def test_reading_a_refusal_s_rows_says_why_it_has_none(engine):
+    with pytest.raises(AttributeError, match="unknown_field.*revenu"):
+        _ = engine.ask(BY_REGION | {"metric": "revenu"}).rows
+
+
 def test_a_limit_says_that_it_cut(engine):
     cut = ok(engine.ask(BY_REGION | {"order": "asc", "limit": 2}))
     assert (len(cut.rows), cut.total_rows, cut.truncated) == (2, 3, True)

@@ -81,6 +81,22 @@ def test_a_capture_that_comes_back_worse_does_not_replace_published_rows(project
     assert standing(only(project.integrate("orders", accept_loss=True))).get("west", "absent") == worse
 
 
+@pytest.mark.parametrize(
+    ("expected", "left", "is_loss"), [(None, 0, True), (None, 1, False), (5, 1, True), (5, 3, False)]
+)
+def test_a_slot_that_empties_or_grows_more_partial_is_a_loss_too(tmp_path, expected, left, is_loss):
+    project = declare(
+        write_rows(tmp_path, "east", (1, 1), (2, 2)).parents[1], {"east": file_slot("east", expect_rows=expected)}
+    )
+    project.capture("orders")
+    project.integrate("orders")
+    write_rows(tmp_path, "east", *((id, 1) for id in range(left)))
+    project.capture("orders")
+    if is_loss:
+        assert f"east (2 rows to {left})" in failing(project.integrate, "orders").error.message
+    assert only(project.integrate("orders", accept_loss=is_loss)).rows == left
+
+
 def test_evidence_picks_exactly_what_was_reviewed(project):
     write_rows(project.directory, "west", (1, 6))
     reviewed = only(project.capture("orders")).evidence_cid
