@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from sqai_defs import Project
-from sqai_defs.host.launching import LaunchOptions, join_launch, open_launch
+from sqai_defs.host.capture.launching import LaunchOptions, join_launch, open_launch
 from sqai_defs.storage.keys import new_key_pem
 from tests.support.postgres import Postgres
 from tests.support.projects import declare, file_slot

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sqai_defs.host.observations import Observations as Observations
     from sqai_defs.host.project import Project as Project
+    from sqai_defs.host.publishing.observations import Observations as Observations
     from sqai_defs.host.querying import create_sqai as create_sqai
     from sqai_defs.host.reports import Failed as Failed
     from sqai_defs.host.verification.bundle import verify_bundle as verify_bundle
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that a command doesn't wait for Dagster, nor a query for the readers.
 _HOMES = {
     "Failed": "host.reports",
-    "Observations": "host.observations",
+    "Observations": "host.publishing.observations",
     "Project": "host.project",
     "ProviderRateLimit": "protocol.failures",
     "ProviderUnavailable": "protocol.failures",

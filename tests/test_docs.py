@@ -14,7 +14,7 @@ import yaml
 from sqai_defs import Project
 from sqai_defs.cli.main import cli
 from sqai_defs.engine.specs import parse_request
-from sqai_defs.host.scaffold import init_project
+from sqai_defs.host.declarations.scaffold import init_project
 from sqai_defs.protocol.failures import FailureClass
 from sqai_defs.readers.source import KINDS, SlotSource
 from tests.support.outside import ROOT, shared

@@ -14,9 +14,9 @@ from sqai_defs.cli.terminal import counted, flag, painted, plain, say, short, si
 
 if TYPE_CHECKING:
     from sqai_defs.host.checking import CheckReport
-    from sqai_defs.host.collecting import Collected
-    from sqai_defs.host.diffing import Diff, PartitionDiff, RowChange
-    from sqai_defs.host.history import History
+    from sqai_defs.host.evidence.collecting import Collected
+    from sqai_defs.host.evidence.history import History
+    from sqai_defs.host.publishing.diffing import Diff, PartitionDiff, RowChange
     from sqai_defs.host.reports import PartitionReport, Report
     from sqai_defs.protocol.dataset import SlotCoverage
 

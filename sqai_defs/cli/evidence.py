@@ -10,9 +10,9 @@ from sqai_defs.cli.terminal import counted, flag, painted, plain, say, size
 from sqai_defs.protocol.errors import UsageError
 
 if TYPE_CHECKING:
-    from sqai_defs.host.exporting import Exported
+    from sqai_defs.host.evidence.rotation import Keys
     from sqai_defs.host.project import Project
-    from sqai_defs.host.rotation import Keys
+    from sqai_defs.host.verification.exporting import Exported
     from sqai_defs.host.verification.report import Verification
 
 _MOST_FINDINGS = 20

@@ -89,7 +89,7 @@ def reconcile(collection: str, partition: Keys, force: bool) -> int:
 @common
 def status(collection: str | None, partition: Keys) -> None:
     """Show which slots each partition has, and what is missing."""
-    from sqai_defs.host.stranded import stranded
+    from sqai_defs.host.publishing.stranded import stranded
 
     project = open_project()
     report = project.status(collection, partition)

@@ -9,7 +9,7 @@ from sqai_defs.cli.options import common, open_project, show, wants_json
 from sqai_defs.cli.terminal import say
 
 if TYPE_CHECKING:
-    from sqai_defs.host.moving import Moved
+    from sqai_defs.host.evidence.moving import Moved
 
 
 @click.command()

@@ -102,7 +102,7 @@ def explain(spec: str) -> int:
 def mcp(policy: Path | None) -> None:
     """Serve the agent tools over MCP, on standard input and output."""
     from sqai_defs.agent.mcp import serve
-    from sqai_defs.host.loading import load_policy
+    from sqai_defs.host.declarations.loading import load_policy
 
     _warn_if_no_project()
     sources = [source.name for source in _engine().list_sources()] if policy else []

@@ -15,7 +15,7 @@ from sqai_defs.cli.terminal import flag, say, table
 @common
 def init(directory: str | None) -> None:
     """Make a project, with the example in it. Overwrites nothing."""
-    from sqai_defs.host.scaffold import init_project
+    from sqai_defs.host.declarations.scaffold import init_project
 
     folder = Path(directory or project_directory() or ".")
     made = init_project(folder)

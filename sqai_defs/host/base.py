@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from sqai_defs.host.backends import Embedded, Shared, shared_urls
 from sqai_defs.host.clock import Clock
-from sqai_defs.host.collection import Collection
-from sqai_defs.host.loading import load_collection, load_policy
+from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.declarations.loading import load_collection, load_policy
 from sqai_defs.protocol.errors import SqaiError, UsageError, did_you_mean
 from sqai_defs.protocol.policy import Policy
 from sqai_defs.storage import durable

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pydantic import Field
 
 from sqai_defs.host.base import Host
-from sqai_defs.host.collection import Collection, Slot
-from sqai_defs.host.planning import Planner, naming
+from sqai_defs.host.capture.planning import Planner, naming
+from sqai_defs.host.declarations.collection import Collection, Slot
+from sqai_defs.host.publishing.results import ResultProgram
+from sqai_defs.host.publishing.stranded import stranded
 from sqai_defs.host.reports import Problem, Reported
-from sqai_defs.host.results import ResultProgram
-from sqai_defs.host.stranded import stranded
 from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError, did_you_mean
 from sqai_defs.protocol.policy import Policy

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqai_defs.host.base import Host
-from sqai_defs.host.collection import Collection
+from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.evidence.sealing import find_seal
+from sqai_defs.host.evidence.status import reports, standings
 from sqai_defs.host.reports import Failed, PartitionReport, Problem, Report
-from sqai_defs.host.sealing import find_seal
-from sqai_defs.host.status import reports, standings
 from sqai_defs.protocol.errors import SqaiError, UsageError
 
 if TYPE_CHECKING:
+    from sqai_defs.host.capture.launching import LaunchOptions
     from sqai_defs.host.checking import CheckReport
-    from sqai_defs.host.collecting import Collected
-    from sqai_defs.host.diffing import Diff
-    from sqai_defs.host.exporting import Exported
-    from sqai_defs.host.history import History
-    from sqai_defs.host.launching import LaunchOptions
-    from sqai_defs.host.moving import Moved
-    from sqai_defs.host.observations import Observations
-    from sqai_defs.host.published import PublishedCollections
-    from sqai_defs.host.rotation import Keys
+    from sqai_defs.host.evidence.collecting import Collected
+    from sqai_defs.host.evidence.history import History
+    from sqai_defs.host.evidence.moving import Moved
+    from sqai_defs.host.evidence.rotation import Keys
+    from sqai_defs.host.publishing.diffing import Diff
+    from sqai_defs.host.publishing.observations import Observations
+    from sqai_defs.host.publishing.published import PublishedCollections
+    from sqai_defs.host.verification.exporting import Exported
     from sqai_defs.host.verification.report import Verification
     from sqai_defs.readers.peeking import Peek
 
@@ -52,7 +52,7 @@ class Project(Host):
         reason: str | None = None,
     ) -> Report:
         """Read the partition's slots and seal the evidence. Nothing is published."""
-        from sqai_defs.host.launching import LaunchOptions
+        from sqai_defs.host.capture.launching import LaunchOptions
 
         options = LaunchOptions.for_capture(replay=replay, new=new, missing=missing, exclude=exclude, reason=reason)
         declared = self.collection(collection)
@@ -62,7 +62,7 @@ class Project(Host):
 
     def recapture(self, collection: str, partition: Selection = None, *, slots: Sequence[str] = ()) -> Report:
         """Read `slots` again on the same ledger and budget. By default, every partition's gaps."""
-        from sqai_defs.host.launching import LaunchOptions
+        from sqai_defs.host.capture.launching import LaunchOptions
 
         declared = self.collection(collection)
         options = LaunchOptions("recapture", [slots] if isinstance(slots, str) else slots)
@@ -82,7 +82,7 @@ class Project(Host):
         pending: bool = False,
     ) -> Report:
         """Publish sealed evidence as observations. `pending` takes all that is sealed and unpublished."""
-        from sqai_defs.host.integration import integrate
+        from sqai_defs.host.publishing.integration import integrate
 
         declared = self.collection(collection)
         if evidence is None:
@@ -102,7 +102,7 @@ class Project(Host):
 
     def reconcile(self, collection: str, partition: Selection = None, *, force: bool = False) -> Report:
         """Charge lost attempts all that they were granted. By default, in every blocked partition."""
-        from sqai_defs.host.reconciling import reconcile
+        from sqai_defs.host.capture.reconciling import reconcile
 
         declared = self.collection(collection)
         keys = (
@@ -128,13 +128,13 @@ class Project(Host):
 
     def peek(self, collection: str, slot: str, partition: str | None = None, *, limit: int = 10) -> "Peek":
         """Read one slot and record nothing. By default, for the last window that has ended."""
-        from sqai_defs.host.peeking import peek
+        from sqai_defs.host.capture.peeking import peek
 
         return peek(self, collection, slot, partition, limit)
 
     def history(self, collection: str, partition: Selection = None) -> "History":
         """Every execution, attempt, seal and integration."""
-        from sqai_defs.host.history import history
+        from sqai_defs.host.evidence.history import history
 
         declared = self.collection(collection)
         return history(self, collection, None if partition is None else self.select(declared, partition))
@@ -149,7 +149,7 @@ class Project(Host):
         limit: int = 10,
     ) -> "Diff":
         """What integrating would change. `before` and `after` name other evidence than the published and the newest."""
-        from sqai_defs.host.diffing import Diff, diff
+        from sqai_defs.host.publishing.diffing import Diff, diff
 
         declared = self.collection(collection)
         if partition is None and (named := before or after):
@@ -162,13 +162,13 @@ class Project(Host):
 
     def gc(self, *, retention: str | None = None, dry_run: bool = False) -> "Collected":
         """Remove files that nothing refers to and, with a retention such as `90d`, rows superseded before then."""
-        from sqai_defs.host.collecting import collect
+        from sqai_defs.host.evidence.collecting import collect
 
         return collect(self, retention, dry_run=dry_run)
 
     def move(self) -> "Moved":
         """Take the state in `.sqai` to SQAI_LEDGER_URL and SQAI_STORE_URL, with every CID unchanged."""
-        from sqai_defs.host.moving import move
+        from sqai_defs.host.evidence.moving import move
 
         moved = move(self)
         try:
@@ -206,7 +206,7 @@ class Project(Host):
         self, collection: str, partition: Selection = None, *, out: str | Path, evidence: str | None = None
     ) -> "Exported":
         """Write the current execution, or `evidence`, as ActQL envelopes in a bundle that a stranger can verify."""
-        from sqai_defs.host.exporting import export
+        from sqai_defs.host.verification.exporting import export
 
         declared = self.collection(collection)
         if evidence and partition is None:
@@ -215,20 +215,20 @@ class Project(Host):
 
     def keys(self) -> "Keys":
         """The host's public key, and the others that it trusts."""
-        from sqai_defs.host.rotation import keys
+        from sqai_defs.host.evidence.rotation import keys
 
         return keys(self)
 
     def rotate_key(self) -> "Keys":
         """Sign with a new key from now on. What the old one signed stays trusted."""
-        from sqai_defs.host.rotation import rotate
+        from sqai_defs.host.evidence.rotation import rotate
 
         return rotate(self)
 
     def observations(self, collection: str, partition: Selection = None) -> "Observations":
         """The published rows, with their coverage. By default, of every expected partition."""
-        from sqai_defs.host.observations import Observations
-        from sqai_defs.host.published import dataset_partitions
+        from sqai_defs.host.publishing.observations import Observations
+        from sqai_defs.host.publishing.published import dataset_partitions
 
         declared = self.collection(collection)
         if partition is None:
@@ -238,20 +238,20 @@ class Project(Host):
 
     def warehouse(self, collections: Sequence[str] | None = None) -> Path:
         """The path of the DuckDB file of views, brought up to date."""
-        from sqai_defs.host.warehouse import refresh_warehouse
+        from sqai_defs.host.publishing.warehouse import refresh_warehouse
 
         return refresh_warehouse(self, collections)
 
     def refresh_views(self, collections: Sequence[str] | None = None) -> None:
         """Views need a copy of every published row, so with a shared store only machines that have them keep them."""
-        from sqai_defs.host.warehouse import warehouse_path
+        from sqai_defs.host.publishing.warehouse import warehouse_path
 
         if not self.is_shared or warehouse_path(self).exists():
             self.warehouse(collections)
 
     @cached_property
     def collections(self) -> "PublishedCollections":
-        from sqai_defs.host.published import PublishedCollections
+        from sqai_defs.host.publishing.published import PublishedCollections
 
         return PublishedCollections(self)
 
@@ -288,7 +288,7 @@ class Project(Host):
         return [key for key, each in standings(self, collection.name, keys).items() if each.status in statuses]
 
     def _launch(self, collection: Collection, keys: list[str], options: "LaunchOptions") -> Report:
-        from sqai_defs.host.launching import open_launch
+        from sqai_defs.host.capture.launching import open_launch
 
         def launch(key: str, progress: Callable[[int, int], None]) -> PartitionReport:
             with open_launch(self, collection, key, options) as opened:

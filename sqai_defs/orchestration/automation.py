@@ -5,10 +5,10 @@ from typing import Any
 
 import dagster as dg
 
+from sqai_defs.host.capture.healing import InFlight, heal, scheduled
 from sqai_defs.host.clock import epoch_ms
-from sqai_defs.host.collection import Collection
-from sqai_defs.host.declaration import Recapture
-from sqai_defs.host.healing import InFlight, heal, scheduled
+from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.declarations.declaration import Recapture
 from sqai_defs.host.project import Project
 from sqai_defs.orchestration import runs
 from sqai_defs.orchestration.capture import capture_config

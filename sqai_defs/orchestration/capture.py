@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field
 
-from sqai_defs.host.collection import Collection
+from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.orchestration import metadata, runs
 from sqai_defs.orchestration.checks import behind_evaluation
 from sqai_defs.orchestration.resource import SqaiResource, as_failure, failure
 from sqai_defs.protocol.errors import SqaiError, UsageError
 
 if TYPE_CHECKING:
-    from sqai_defs.host.launch import Launch
-    from sqai_defs.host.launching import LaunchOptions
+    from sqai_defs.host.capture.launch import Launch
+    from sqai_defs.host.capture.launching import LaunchOptions
 
 MOST_SLOT_OPS = 500
 """Dagster's cost for each op grows with the size of the graph, so in a larger collection slots share ops."""
@@ -84,8 +84,8 @@ def _config_for_open(config: CaptureConfig) -> dict[str, Any]:
 @dg.op(name="sqai_open", out=dg.Out(dg.Nothing))
 def open_capture(context: dg.OpExecutionContext, config: CaptureConfig, sqai: SqaiResource) -> dg.Output[None]:
     """Start, resume or recapture the partition's execution, and admit every slot before any is read."""
-    from sqai_defs.host.launching import open_launch
-    from sqai_defs.host.reconciling import reconcile
+    from sqai_defs.host.capture.launching import open_launch
+    from sqai_defs.host.capture.reconciling import reconcile
 
     with as_failure():
         collection, key = _target(context, sqai)
@@ -117,7 +117,7 @@ def read_slots(context: dg.OpExecutionContext, sqai: SqaiResource) -> dg.Output[
 @dg.op(name="sqai_seal", ins=_AFTER, out=dg.Out(dg.Nothing))
 def seal_capture(context: dg.OpExecutionContext, sqai: SqaiResource) -> Iterator[Any]:
     """Seal the evidence if the collection is complete, or else say why it failed."""
-    from sqai_defs.host.launching import LaunchOptions, open_launch
+    from sqai_defs.host.capture.launching import LaunchOptions, open_launch
 
     with as_failure():
         collection, key = _target(context, sqai)
@@ -145,7 +145,7 @@ def seal_capture(context: dg.OpExecutionContext, sqai: SqaiResource) -> Iterator
 
 
 def _options(config: CaptureConfig, run: dg.DagsterRun, collection: Collection) -> "LaunchOptions":
-    from sqai_defs.host.launching import LaunchOptions
+    from sqai_defs.host.capture.launching import LaunchOptions
 
     recapture = config.recapture or bool(config.slots)
     if recapture + config.new + config.missing + config.resume + config.replay > 1:
@@ -177,7 +177,7 @@ def _target(context: dg.OpExecutionContext, sqai: SqaiResource) -> tuple[Collect
 
 @contextmanager
 def _launch(context: dg.OpExecutionContext, sqai: SqaiResource) -> Iterator["Launch"]:
-    from sqai_defs.host.launching import join_launch
+    from sqai_defs.host.capture.launching import join_launch
 
     if kept := sqai.kept(_collection_name(context)):
         yield kept

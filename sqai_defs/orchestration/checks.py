@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from sqai_defs.host.collection import Collection
+from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.project import Project
-from sqai_defs.host.published import dataset_partitions
+from sqai_defs.host.publishing.published import dataset_partitions
 from sqai_defs.host.reports import PartitionReport
 from sqai_defs.orchestration import metadata, runs
 from sqai_defs.orchestration.partitions import dagster_key

@@ -5,7 +5,7 @@ from pathlib import Path
 import dagster as dg
 from pydantic import BaseModel, Field
 
-from sqai_defs.host.scaffold import init_collection
+from sqai_defs.host.declarations.scaffold import init_collection
 from sqai_defs.orchestration.factory import build_definitions
 
 

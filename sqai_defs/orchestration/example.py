@@ -5,9 +5,9 @@ import os
 import dagster as dg
 from dagster_duckdb import DuckDBResource
 
-from sqai_defs.host.collection import Collection
-from sqai_defs.host.observations import Observations
+from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.project import Project
+from sqai_defs.host.publishing.observations import Observations
 from sqai_defs.orchestration.metadata import summary, table
 from sqai_defs.orchestration.partitions import definition_of
 from sqai_defs.orchestration.resource import SqaiResource

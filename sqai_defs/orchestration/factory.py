@@ -7,7 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from sqai_defs.host.collection import Collection
+from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.project import Project
 from sqai_defs.orchestration.automation import capture_schedule, recapture_sensor
 from sqai_defs.orchestration.capture import capture_asset

@@ -6,8 +6,8 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from sqai_defs.host.collection import Collection
-from sqai_defs.host.status import standings
+from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.evidence.status import standings
 from sqai_defs.orchestration import metadata, runs
 from sqai_defs.orchestration.partitions import dagster_key
 from sqai_defs.orchestration.resource import SqaiResource, as_failure
@@ -55,7 +55,7 @@ def integration_asset(collection: Collection, partitions: dg.PartitionsDefinitio
 def _publish(
     context: dg.OpExecutionContext, config: IntegrationConfig, sqai: SqaiResource, collection: Collection
 ) -> Iterator[Any]:
-    from sqai_defs.host.integration import integrate
+    from sqai_defs.host.publishing.integration import integrate
 
     project, own = sqai.project, runs.partition_in(context, sqai.project, collection)
     keys = [own]

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from sqai_defs.host.collection import Collection
+from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.evidence.stored import StoredExecution
 from sqai_defs.host.project import Project
-from sqai_defs.host.published import dataset_partitions
+from sqai_defs.host.publishing.published import dataset_partitions
 from sqai_defs.host.reports import PartitionReport
-from sqai_defs.host.stored import StoredExecution
 from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
 from sqai_defs.protocol.usage import Usage, total
 
 if TYPE_CHECKING:
     from sqai_defs.engine.engine import Engine
-    from sqai_defs.host.launch import SlotReport
+    from sqai_defs.host.capture.launch import SlotReport
 
 Metadata = dict[str, Any]
 

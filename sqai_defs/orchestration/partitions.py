@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from sqai_defs.host.partitions import Partitions, TimePartitions
+from sqai_defs.host.declarations.partitions import Partitions, TimePartitions
 from sqai_defs.host.project import Project
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqai_defs.host.collection import Collection
-from sqai_defs.host.duck import connect
+from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.project import Project
-from sqai_defs.host.published import dataset_partitions
+from sqai_defs.host.publishing.duck import connect
+from sqai_defs.host.publishing.published import dataset_partitions
 from sqai_defs.protocol.dataset import DatasetPartition
 from sqai_defs.tables.relation import identifier, observations_sql
 

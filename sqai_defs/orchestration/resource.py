@@ -13,8 +13,8 @@ from sqai_defs.protocol.errors import SqaiError
 
 if TYPE_CHECKING:
     from sqai_defs.engine.engine import Engine
-    from sqai_defs.host.launch import Launch
-    from sqai_defs.host.observations import Observations
+    from sqai_defs.host.capture.launch import Launch
+    from sqai_defs.host.publishing.observations import Observations
 
 
 class SqaiResource(dg.ConfigurableIOManager, dg.ConfigurableResource[Any]):

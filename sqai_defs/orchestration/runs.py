@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import dagster as dg
 
-from sqai_defs.host.collection import Collection
-from sqai_defs.host.healing import InFlight
-from sqai_defs.host.partitions import UNPARTITIONED
+from sqai_defs.host.capture.healing import InFlight
+from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.declarations.partitions import UNPARTITIONED
 from sqai_defs.host.project import Project
 from sqai_defs.protocol.errors import UsageError
 

@@ -12,7 +12,7 @@ import pytest
 import rfc8785
 
 from sqai_defs import SqaiError, verify_bundle
-from sqai_defs.host.inline_rows import json_rows
+from sqai_defs.host.verification.inline_rows import json_rows
 from sqai_defs.protocol.execution import admit_state, admit_successor
 from sqai_defs.protocol.union import admit_inline_binding
 from sqai_defs.protocol.value_admission import admit_row
@@ -199,7 +199,7 @@ def test_an_unsealed_execution_gives_its_states_and_no_evidence(tmp_path):
 
 
 def test_too_many_states_are_refused_before_anything_is_written(project, tmp_path, monkeypatch):
-    monkeypatch.setattr("sqai_defs.host.exporting.MOST_STATE_BYTES", 1000)
+    monkeypatch.setattr("sqai_defs.host.verification.exporting.MOST_STATE_BYTES", 1000)
     with pytest.raises(SqaiError, match="limit"):
         project.export("orders", out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -15,13 +15,13 @@ POWER_CUT = "test_disk.py::test_nothing_is_acknowledged_before_it_would_survive_
 # name: the file, the safeguard, what takes its place, and the test that must fail. The quick form runs the first three.
 MUTATIONS = {
     "revision check": (
-        "host/accounts.py",
+        "host/capture/accounts.py",
         "self._stored.catch_up(tables)",
         "pass",
         "test_swaps.py::test_a_worker_whose_revision_is_stale_does_not_read_again",
     ),
     "budget check": (
-        "host/accounts.py",
+        "host/capture/accounts.py",
         "self._stored.state.remaining.minus(self._granted)",
         "self._stored.state.remaining",
         "test_swaps.py::test_what_one_attempt_holds_is_not_granted_to_another",
@@ -36,25 +36,25 @@ MUTATIONS = {
         "test_simulations.py::test_simulations[0]",
     ),
     "budget check of the meter": (
-        "host/meter.py",
+        "host/capture/meter.py",
         "if not need.within(self._held):",
         "if False:",
         "test_simulations.py::test_simulations[0]",
     ),
     "revision check on replay": (
-        "host/stored.py",
+        "host/evidence/stored.py",
         "if row.revision != self.state.revision + 1:",
         "if False:",
         "test_tampering.py::test_a_renumbered_revision",
     ),
     "check of a grant's owner": (
-        "host/accounts.py",
+        "host/capture/accounts.py",
         " or grant.attempt_id != attempt.attempt_id",
         "",
         "test_swaps.py::test_a_reconciled_attempt_cannot_settle_on_its_successor_s_grant",
     ),
     "check of the last publication": (
-        "host/integration.py",
+        "host/publishing/integration.py",
         "if current_cid != publication.replaces:",
         "if False:",
         "test_swaps.py::test_of_two_integrations_that_saw_one_publication_the_later_loses",

@@ -13,7 +13,7 @@ import duckdb
 import pytest
 
 from sqai_defs import Project
-from sqai_defs.host.launching import LaunchOptions, open_launch
+from sqai_defs.host.capture.launching import LaunchOptions, open_launch
 from tests.support.invariants import FULL, Invariants, query
 from tests.support.projects import declare, failing, http_slot, only, published, rows_reply
 from tests.support.provider import Provider, Reply

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from sqai_defs import SqaiError
-from sqai_defs.host.launching import LaunchOptions, join_launch, open_launch
-from sqai_defs.host.results import ResultProgram
+from sqai_defs.host.capture.launching import LaunchOptions, join_launch, open_launch
+from sqai_defs.host.publishing.results import ResultProgram
 from sqai_defs.protocol.failures import FailureClass
 from tests.support.invariants import query
 from tests.support.projects import failing, only, standing, wait_until
@@ -93,7 +93,7 @@ def test_every_commit_may_land_and_then_raise(tmp_path, monkeypatch):
 
 def test_no_slot_waits_for_an_attempt_that_a_fault_of_ours_left_unsettled(tmp_path, monkeypatch):
     world = World(tmp_path, monkeypatch, {"a": {}, "b": {}}, concurrency=1)
-    monkeypatch.setattr("sqai_defs.host.dispatch.read_into", lambda *_: 1 / 0)
+    monkeypatch.setattr("sqai_defs.host.capture.dispatch.read_into", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         world.project.capture("orders")
     assert only(world.project.status("orders")).status == "blocked"

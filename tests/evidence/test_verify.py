@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from sqai_defs import Project, SqaiError
-from sqai_defs.host.records import Captured
+from sqai_defs.host.evidence.records import Captured
 from sqai_defs.storage.ledger import Record
 from tests.support.evidence import PUBLISHED
 from tests.support.invariants import query
@@ -88,7 +88,9 @@ def test_a_payload_is_recomputed_even_if_its_attempt_is_rightly_signed(tmp_path,
     write_rows(tmp_path, "east", (1, 1))
     project = declare(tmp_path, {"east": file_slot("east")})
     wrong = "sha256:" + "0" * 64
-    monkeypatch.setattr("sqai_defs.host.dispatch.Captured", lambda schema, _, *rest: Captured(schema, wrong, *rest))
+    monkeypatch.setattr(
+        "sqai_defs.host.capture.dispatch.Captured", lambda schema, _, *rest: Captured(schema, wrong, *rest)
+    )
     project.capture("orders")
     (finding,) = project.verify().findings
     assert f"doesn't hold the payload {wrong}" in finding.message

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from sqai_defs import SqaiError
-from sqai_defs.host.launching import LaunchOptions, join_launch, open_launch
+from sqai_defs.host.capture.launching import LaunchOptions, join_launch, open_launch
 from sqai_defs.protocol.evidence import make_execution_evidence, make_inputs
 from sqai_defs.protocol.execution import admit_state, admit_successor
 from tests.support.envelopes import actql_schema, independent_cid

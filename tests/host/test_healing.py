@@ -3,8 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from sqai_defs.host.healing import MOST_LAUNCHES, Due, heal, scheduled
-from sqai_defs.host.launching import LaunchOptions, open_launch
+from sqai_defs.host.capture.healing import MOST_LAUNCHES, Due, heal, scheduled
+from sqai_defs.host.capture.launching import LaunchOptions, open_launch
 from sqai_defs.protocol.usage import Usage
 from sqai_defs.storage.ledger import Grant
 from tests.support.projects import SetClock, declare, failing, file_slot, only, standing, write_rows

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from sqai_defs import Project, SqaiError, create_sqai
-from sqai_defs.host.stored import StoredExecution
+from sqai_defs.host.evidence.stored import StoredExecution
 from tests.support.projects import (
     SCHEMA,
     SetClock,

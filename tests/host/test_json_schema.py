@@ -3,8 +3,8 @@ import json
 import jsonschema
 import pytest
 
-from sqai_defs.host.document import Document
-from sqai_defs.host.json_schema import PATH, declaration_schema
+from sqai_defs.host.declarations.document import Document
+from sqai_defs.host.declarations.json_schema import PATH, declaration_schema
 from tests.support.italy import declare_italy
 from tests.support.outside import ROOT
 
@@ -12,7 +12,7 @@ validator = jsonschema.Draft202012Validator(json.loads(PATH.read_text("utf-8")))
 
 
 def test_the_committed_schema_is_current():
-    assert PATH.read_text("utf-8") == declaration_schema(), "run: python -m sqai_defs.host.json_schema"
+    assert PATH.read_text("utf-8") == declaration_schema(), "run: python -m sqai_defs.host.declarations.json_schema"
 
 
 def test_it_accepts_the_example():

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sqai_defs import SqaiError
-from sqai_defs.host.partitions import TimePartitions
+from sqai_defs.host.declarations.partitions import TimePartitions
 from tests.support.projects import SetClock, declare, failing, file_slot, only, standing, write_rows
 
 DAILY = {"daily": {"start": "2026-01-01", "timezone": "Europe/Rome"}}

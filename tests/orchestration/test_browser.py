@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sqai_defs import Project
-from sqai_defs.host.scaffold import init_project
+from sqai_defs.host.declarations.scaffold import init_project
 from tests.support.dagsters import Dev, until
 from tests.support.outside import program
 from tests.support.projects import only

@@ -5,7 +5,7 @@ import dagster as dg
 import pytest
 
 from sqai_defs import Project, SqaiError
-from sqai_defs.host.scaffold import WORKSPACE, init_project
+from sqai_defs.host.declarations.scaffold import WORKSPACE, init_project
 from sqai_defs.orchestration.demo import run_demo
 from sqai_defs.orchestration.example import example_definitions
 from tests.support.dagsters import Location, materialized

@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from sqai_defs import partitions_definition
-from sqai_defs.host.partitions import TimePartitions
+from sqai_defs.host.declarations.partitions import TimePartitions
 from sqai_defs.orchestration.partitions import definition_of
 from tests.support.dagsters import Location, failures
 from tests.support.projects import declare, file_slot

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from sqai_defs import Project, create_sqai
-from sqai_defs.host.launching import LaunchOptions, open_launch
+from sqai_defs.host.capture.launching import LaunchOptions, open_launch
 from tests.support.projects import (
     declare,
     failing,
@@ -29,7 +29,7 @@ TOTAL = {"kind": "query", "source_name": "orders", "metric": "amount", "aggregat
 JOIN = """
 import sys
 from sqai_defs import Project
-from sqai_defs.host.launching import join_launch
+from sqai_defs.host.capture.launching import join_launch
 
 project = Project()
 with join_launch(project, project.collection("orders"), "all", "launch") as launch:

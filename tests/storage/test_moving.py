@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from sqai_defs import Project, create_sqai
-from sqai_defs.host import moving
+from sqai_defs.host.evidence import moving
 from sqai_defs.protocol.errors import SqaiError
 from tests.support.backends import refusal
 from tests.support.projects import command_json, declare, file_slot, http_slot, only, published, wait_until, write_rows

@@ -12,7 +12,7 @@ import yaml
 
 from sqai_defs import Failed, Project
 from sqai_defs.host.clock import Clock
-from sqai_defs.host.stored import StoredExecution
+from sqai_defs.host.evidence.stored import StoredExecution
 from tests.support.provider import Reply
 
 SCHEMA = {"id": "integer", "amount": "decimal(10,2)"}

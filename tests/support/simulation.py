@@ -92,7 +92,7 @@ class World:
         self.directory = directory
         self.clock = FakeClock("2026-06-01T00:00Z")
         declare(directory, {name: file_slot(name, **rules) for name, rules in slots.items()}, **keys)
-        monkeypatch.setattr("sqai_defs.host.attempt.SlotRead", lambda *arguments: _Reading(self, *arguments))
+        monkeypatch.setattr("sqai_defs.host.capture.attempt.SlotRead", lambda *arguments: _Reading(self, *arguments))
         self.script = lambda slot: Read()
         self.fault = lambda: None
         self.invariants = Invariants(directory)

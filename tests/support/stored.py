@@ -96,7 +96,7 @@ def _live(directory):
     with suppress(SqaiError):
         project.capture("orders", "2026-01-03")
     with pytest.MonkeyPatch.context() as patch, suppress(ZeroDivisionError):
-        patch.setattr("sqai_defs.host.dispatch.read_into", lambda *_: 1 / 0)
+        patch.setattr("sqai_defs.host.capture.dispatch.read_into", lambda *_: 1 / 0)
         project.capture("orders", "2026-01-04")
     project.shelf.put("kept", b"a stored result")
     assert [each.status for each in project.status().partitions] == ["integrated", "integrated", "failed", "blocked"]

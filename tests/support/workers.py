@@ -5,11 +5,13 @@ import time
 from contextlib import contextmanager
 
 from sqai_defs import Project, SqaiError
-from sqai_defs.host.launching import join_launch
+from sqai_defs.host.capture.launching import join_launch
 from tests.support.simulation import Viewless
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload([__name__, "sqai_defs.host.integration", "sqai_defs.host.warehouse", "httpx2"])
+CONTEXT.set_forkserver_preload(
+    [__name__, "sqai_defs.host.publishing.integration", "sqai_defs.host.publishing.warehouse", "httpx2"]
+)
 
 
 def _work(pipe, barrier, directory, verb, keys):

@@ -1,1 +1,1 @@
-"""`verify`: integrity, issuer trust and disclosure, of a project or of an exported bundle."""
+"""Checking evidence, in the project or in a bundle, and exporting it so that a stranger can."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqai_defs.host.records import storable
+from sqai_defs.host.evidence.records import storable
 from sqai_defs.host.reports import Problem
 from sqai_defs.host.verification.report import Check, Finding, Question, Step, Verdict, Verification, VerifiedPartition
 from sqai_defs.protocol.cid import Json

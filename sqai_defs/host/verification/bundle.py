@@ -6,7 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from sqai_defs.host.base import Host
-from sqai_defs.host.bundle import (
+from sqai_defs.host.evidence.records import BindingLink
+from sqai_defs.host.evidence.rotation import given_keys, trusted_keys
+from sqai_defs.host.evidence.stored import signed
+from sqai_defs.host.verification.audit import Audit
+from sqai_defs.host.verification.bundle_layout import (
     LINK,
     MANIFEST,
     PROOF,
@@ -18,13 +22,9 @@ from sqai_defs.host.bundle import (
     read_json,
     read_records,
 )
-from sqai_defs.host.envelopes import EnvelopeFile, Envelopes, cid_of_chunks
-from sqai_defs.host.records import BindingLink
-from sqai_defs.host.rotation import given_keys, trusted_keys
-from sqai_defs.host.stored import signed
-from sqai_defs.host.verification.audit import Audit
 from sqai_defs.host.verification.chain import audit_partition, replay
 from sqai_defs.host.verification.disclosure import audit_authority
+from sqai_defs.host.verification.envelopes import EnvelopeFile, Envelopes, cid_of_chunks
 from sqai_defs.host.verification.heads import audit_heads, parsed_heads
 from sqai_defs.host.verification.payloads import audit_payloads
 from sqai_defs.host.verification.project import audit_removals

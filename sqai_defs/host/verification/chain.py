@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from sqai_defs.host.integration import parts_of, stored_binding
-from sqai_defs.host.published import publication_at
-from sqai_defs.host.records import Invocation, Program, Publication, Results, Seal, decode
-from sqai_defs.host.sealing import seal_of
-from sqai_defs.host.stored import ReplayedExecution, seal_at
+from sqai_defs.host.evidence.records import Invocation, Program, Publication, Results, Seal, decode
+from sqai_defs.host.evidence.sealing import seal_of
+from sqai_defs.host.evidence.stored import ReplayedExecution, publication_at, seal_at
+from sqai_defs.host.publishing.integration import parts_of, stored_binding
 from sqai_defs.host.verification.audit import Audit, Claim, Payload
 from sqai_defs.host.verification.report import Step, VerifiedPartition
 from sqai_defs.protocol.cid import cid

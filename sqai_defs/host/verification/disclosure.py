@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from sqai_defs.host.base import Host
-from sqai_defs.host.published import PublishedCollections
+from sqai_defs.host.publishing.published import PublishedCollections
 from sqai_defs.host.verification.audit import Audit
 from sqai_defs.host.verification.report import Step
 from sqai_defs.protocol.cid import Json, cid

@@ -4,16 +4,16 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from sqai_defs.host.base import TRUSTED_KEYS, Host
-from sqai_defs.host.records import Publication, Removal, decode
-from sqai_defs.host.rotation import given_keys, trusted_keys
-from sqai_defs.host.stored import signed
+from sqai_defs.host.evidence.records import Publication, Removal, decode
+from sqai_defs.host.evidence.rotation import given_keys, trusted_keys
+from sqai_defs.host.evidence.stored import signed
+from sqai_defs.host.publishing.warehouse import kept_heads, warehouse_path
 from sqai_defs.host.verification.audit import Audit
 from sqai_defs.host.verification.chain import Index, audit_partition, audit_succession
 from sqai_defs.host.verification.disclosure import Authority, ResultAuthority, audit_authority
 from sqai_defs.host.verification.heads import audit_heads, parsed_heads
 from sqai_defs.host.verification.payloads import audit_payloads
 from sqai_defs.host.verification.report import Step, Verification
-from sqai_defs.host.warehouse import kept_heads, warehouse_path
 from sqai_defs.storage.database import STORE_LOCK
 from sqai_defs.storage.errors import Damaged
 from sqai_defs.storage.ledger import Record, intact

@@ -1,0 +1,1 @@
+"""From the files in `sources/` to checked collections."""

@@ -1,0 +1,36 @@
+"""The JSON Schema that lets editors complete and check declarations. Run this module to write it again."""
+
+import json
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from sqai_defs.bundled import CONTRACTS
+from sqai_defs.host.declarations.declaration import Declaration
+
+PATH = CONTRACTS / "declaration.schema.json"
+
+
+class _ForEditors(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def declaration_schema() -> str:
+    schema = Declaration.model_json_schema(schema_generator=_ForEditors)
+    definitions, properties = schema["$defs"], schema["properties"]
+    for name, definition in definitions.items():
+        # A slot may leave any key to `defaults`, and `defaults` any to the slots.
+        if name not in ("TimeRange", "Condition"):
+            definition.pop("required", None)
+        for member in definition.get("properties", {}).values():
+            # Spans are held in milliseconds, which isn't how they are written.
+            if member.get("default") is None or (member.get("type") == "string" and isinstance(member["default"], int)):
+                member.pop("default", None)
+    properties["defaults"] = {"$ref": "#/$defs/SlotDeclaration", "description": properties["defaults"]["description"]}
+    properties["slots"]["additionalProperties"] = {"anyOf": [{"$ref": "#/$defs/SlotDeclaration"}, {"type": "null"}]}
+    schema |= {"$schema": _ForEditors.schema_dialect, "title": "A sqai-defs read collection"}
+    return json.dumps(schema, indent=1, sort_keys=True) + "\n"
+
+
+if __name__ == "__main__":
+    PATH.write_text(declaration_schema(), "utf-8")

@@ -1,0 +1,1 @@
+"""What the ledger holds: records, executions and seals, and their upkeep."""

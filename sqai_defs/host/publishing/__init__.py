@@ -1,0 +1,1 @@
+"""Integration, and the ways that published rows are read."""
