@@ -83,7 +83,7 @@ class Stage:
 
 def test_a_kill_a_restart_and_a_refusing_store_lose_nothing(tmp_path, shared, provider):
     stage, names = Stage(), [f"s{id}" for id in range(8)]
-    slots = {name: slot(provider.on(f"/{name}", stage), paginate={"page": "page"}) for name in names}
+    slots = {name: slot(provider.on(f"/{name}", stage), paginate={"page": "page", "start": 1}) for name in names}
     source = declare(tmp_path / "source", slots, budget={"requests": 60}).directory
     with Cluster(tmp_path, source) as cluster:
         project = cluster.project("operator")

@@ -45,7 +45,7 @@ class Shop:
         """Requests name their project, so that a dead worker's last one isn't put down to the next."""
         name = directory.name
         self._visits[name] = directory, Counter()
-        paging = {"params": {"project": name}, "paginate": {"page": "page"}}
+        paging = {"params": {"project": name}, "paginate": {"page": "page", "start": 1}}
         slots = {slot: http_slot(self.provider.on(f"/{slot}", self._serve)) for slot in SLOTS}
         declare(directory, {slot: {"http": each["http"] | paging} for slot, each in slots.items()}, **keys)
         return Viewless(directory)
