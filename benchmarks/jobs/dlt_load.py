@@ -27,7 +27,7 @@ def batches(path):
 def resources():
     if "files" in WORK:
         return [
-            dlt.resource(batches, name=f"s{number}", table_name="orders", parallelized=True)(path)
+            dlt.resource(batches, name=f"s{number}", table_name="orders")(path)
             for number, path in enumerate(WORK["files"])
         ]
     if "urls" in WORK:
@@ -39,7 +39,6 @@ def resources():
                 "client": {"base_url": WORK["urls"][0].rpartition("/")[0], "paginator": paginator},
                 "resource_defaults": {
                     "table_name": "orders",
-                    "parallelized": True,
                     "endpoint": {"data_selector": "data"},
                 },
                 "resources": [
@@ -53,7 +52,7 @@ def resources():
     url = WORK["database"].replace("postgresql:", "postgresql+psycopg2:")
     options = {"conn": WORK["database"]} if WORK["backend"] == "connectorx" else None
     tables = sql_database(url, backend=WORK["backend"], chunk_size=100_000, backend_kwargs=options)
-    return list(tables.parallelize().resources.values())
+    return list(tables.resources.values())
 
 
 if __name__ == "__main__":
@@ -63,7 +62,7 @@ if __name__ == "__main__":
         dlt.destinations.duckdb(f"{out}/orders.duckdb") if WORK.get("duckdb") else dlt.destinations.filesystem(str(out))
     )
     pipeline = dlt.pipeline("load", destination=destination, dataset_name="data")
-    source = dlt.source(resources, name="orders")()
+    source = dlt.source(resources, name="orders", parallelized=True)()
     if WORK.get("dagster"):
         import dagster as dg
         from dagster_dlt import DagsterDltResource, dlt_assets
