@@ -69,10 +69,11 @@ class RowStore:
     def locate(self, files: Iterable[str]) -> list[str]:
         """Local paths whose bytes are verified. A file is hashed again only if it was touched since the last time."""
         files = list(files)
-        large = [file for file in files if file not in self._verified and self._is_large(file)]
-        if len(large) > 1:
+        unseen = [file for file in files if file not in self._verified]
+        # Threads only get in each other's way on tiny files, and a sample tells which kind these are.
+        if sum(map(self._is_large, unseen[:: len(unseen) // 64 + 1])) > 1:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                list(pool.map(self._problem, large))
+                list(pool.map(self._problem, unseen))
         return [self._locate(file) for file in files]
 
     def _is_large(self, file: str) -> bool:
