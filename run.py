@@ -23,11 +23,11 @@ def set_up() -> None:
     wanted, marker = hashlib.sha256(pinned + bytes(ROOT)).hexdigest(), VENV / "installed"
     if marker.exists() and marker.read_text() == wanted:
         return
-    print("Installing into .venv …", file=sys.stderr)
+    print("Installing into .venv, which takes a minute or two …", file=sys.stderr)
     if not PYTHON.exists():
         venv.create(VENV, with_pip=True, symlinks=True)
-    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "uv"], check=True)
-    install = [PYTHON, "-m", "uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", PYTHON]
+    # pip, because it follows the machine's own settings for mirrors and certificates. The pins are already resolved.
+    install = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]
     subprocess.run([*install, "-r", "requirements.txt", "-e", "."], cwd=ROOT, check=True)
     marker.write_text(wanted)
 
