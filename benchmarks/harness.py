@@ -57,7 +57,7 @@ def command(*arguments: object) -> list[object]:
 
 
 def peer_python(name: str) -> Path:
-    folder, uv = WORK / name, [sys.executable, "-m", "uv", "--quiet"]
+    folder, uv = WORK / name, [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
     if not (folder / "installed").exists():
         subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
         subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *PEERS[name]], check=True)
