@@ -7,7 +7,8 @@ os.environ.update(
     DBT_SEND_ANONYMOUS_USAGE_STATS="false",
     AWS_EC2_METADATA_DISABLED="true",
 )
-# Tests that build and install the package trust the same authorities as pip did.
+# Tests that install packages trust the same authorities as pip did.
 os.environ.setdefault("UV_SYSTEM_CERTS", "true")
+os.environ.setdefault("NODE_OPTIONS", "--use-openssl-ca")
 for name in [name for name in os.environ if name.startswith("SQAI_") and not name.startswith("SQAI_TEST_")]:
     del os.environ[name]

@@ -49,7 +49,7 @@ def _skipped_dates(dates: Any) -> Integers | None:
     if not len(steps) or not steps.all():
         return None
     months = dates.astype("datetime64[M]")
-    if len(set(dates - months)) == 1 or ((dates + 1).astype("datetime64[M]") != months).all():
+    if len(set(dates - months)) == 1 or ((dates + np.timedelta64(1, "D")).astype("datetime64[M]") != months).all():
         steps = np.abs(np.diff(months.astype(np.int64)))
         steps = steps // next(length for length in (12, 3, 1) if not (steps % length).any())
     elif not (steps % 7).any():

@@ -29,7 +29,9 @@ class SqliteDatabase:
         self._in_doubt = False
         with storing("open the ledger"), self._translating():
             durable.make_folder(self._locks)
-            self._connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
             self.close = weakref.finalize(self, self._connection.close)
             # The default rollback journal stays: WAL can lose commits across processes before SQLite 3.51.3.
             self._connection.execute("pragma synchronous = extra")
