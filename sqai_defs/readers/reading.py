@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.failures import SlotFailure
-from sqai_defs.protocol.values import INTEGER
 from sqai_defs.readers.attempt import Attempt
 from sqai_defs.readers.classification import exception_rule, failure, misconfigured
-from sqai_defs.readers.request import ROW_NUMBER, Meter, ReadRequest
+from sqai_defs.readers.request import Meter, ReadRequest, captured_schema
 from sqai_defs.readers.shaping import Shaper, shown
 from sqai_defs.readers.source import SlotSource
 from sqai_defs.readers.templates import Templates
@@ -60,7 +59,7 @@ class SlotRead:
     def __init__(self, source: SlotSource, request: ReadRequest, meter: Meter) -> None:
         self._attempt = Attempt(source, request, meter, Templates(request))
         self.partial = self._attempt.partial
-        self.schema = arrow_schema(request.schema if request.identity else {**request.schema, ROW_NUMBER: INTEGER})
+        self.schema = arrow_schema(captured_schema(request.schema, request.identity))
 
     def __iter__(self) -> Generator[pa.RecordBatch, None, None]:
         return guarded(self._batches(), self._attempt)

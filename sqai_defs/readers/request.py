@@ -8,9 +8,14 @@ from pathlib import Path
 from typing import Protocol
 
 from sqai_defs.protocol.policy import Policy
-from sqai_defs.protocol.values import Schema
+from sqai_defs.protocol.values import INTEGER, Schema
 
 ROW_NUMBER = "row_number"
+
+
+def captured_schema(declared: Schema, identity: Sequence[str]) -> Schema:
+    """The fields that are stored: those declared and, where there is no identity, `row_number`."""
+    return declared if identity else {**declared, ROW_NUMBER: INTEGER}
 
 
 class Meter(Protocol):

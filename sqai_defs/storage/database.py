@@ -1,10 +1,13 @@
 """What the ledger needs from a database: transactions, and locks that die with their holder."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from sqai_defs.protocol.errors import SqaiError
+
+_T = TypeVar("_T")
 
 STORE_LOCK = "the store"
 """Shared by those who have a file that the ledger doesn't name yet, and taken alone by `gc`."""
@@ -21,6 +24,16 @@ class Connection(Protocol):
 class LockBusy(SqaiError):
     def __init__(self, name: str) -> None:
         super().__init__("busy", f"Another process holds the lock on {name}. Try again when it has finished.")
+
+
+def await_lock(name: str, take: Callable[[], _T | None], *, wait: float, poll: float) -> _T:
+    """What `take` gives once it has the lock. Raises `LockBusy` after `wait` seconds."""
+    deadline = time.monotonic() + wait
+    while (held := take()) is None:
+        if time.monotonic() >= deadline:
+            raise LockBusy(name)
+        time.sleep(poll)
+    return held
 
 
 class Database(Protocol):

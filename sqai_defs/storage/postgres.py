@@ -29,7 +29,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
 from sqai_defs.protocol.errors import UsageError
-from sqai_defs.storage.database import STORE_LOCK, Connection, LockBusy
+from sqai_defs.storage.database import STORE_LOCK, Connection, await_lock
 from sqai_defs.storage.errors import CommitUnknown, ServerError
 
 CONNECT_SECONDS = 5.0
@@ -147,11 +147,7 @@ class PostgresDatabase:
 
     @contextmanager
     def lock(self, name: str, *, shared: bool = False, wait: float = 0.0) -> Iterator[None]:
-        deadline = time.monotonic() + wait
-        while (hold := self._try_lock(name, shared)) is None:
-            if time.monotonic() >= deadline:
-                raise LockBusy(name)
-            time.sleep(_LOCK_POLL_SECONDS)
+        hold = await_lock(name, lambda: self._try_lock(name, shared), wait=wait, poll=_LOCK_POLL_SECONDS)
         try:
             yield
         finally:

@@ -5,14 +5,13 @@ import hashlib
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sqai_defs.storage import durable
-from sqai_defs.storage.database import Connection, LockBusy
+from sqai_defs.storage.database import Connection, await_lock
 from sqai_defs.storage.errors import CommitUnknown, Damaged, StorageError, storing
 
 _BUSY_SECONDS = 120
@@ -70,12 +69,9 @@ class SqliteDatabase:
 
     @contextmanager
     def lock(self, name: str, *, shared: bool = False, wait: float = 0.0) -> Iterator[None]:
-        path, deadline = self._lock_file(name), time.monotonic() + wait
+        path, mode = self._lock_file(name), fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         with storing("take a lock"):
-            while (descriptor := _try_lock(path, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)) is None:
-                if time.monotonic() >= deadline:
-                    raise LockBusy(name)
-                time.sleep(_LOCK_POLL_SECONDS)
+            descriptor = await_lock(name, lambda: _try_lock(path, mode), wait=wait, poll=_LOCK_POLL_SECONDS)
         try:
             yield
         finally:

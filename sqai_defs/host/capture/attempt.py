@@ -15,9 +15,8 @@ import pyarrow as pa
 from sqai_defs.host.capture.meter import AttemptMeter
 from sqai_defs.host.capture.planning import AdmittedSlot
 from sqai_defs.protocol.failures import FailureClass, SlotFailure
-from sqai_defs.protocol.values import INTEGER
 from sqai_defs.readers.reading import SlotRead
-from sqai_defs.readers.request import ROW_NUMBER
+from sqai_defs.readers.request import captured_schema
 from sqai_defs.storage.errors import StorageError
 from sqai_defs.storage.parquet import ParquetDraft
 from sqai_defs.tables.digest import PayloadDigest
@@ -83,7 +82,7 @@ class _Reader(threading.Thread, Generic[_T]):
 
 def _copy(path: Path, slot: AdmittedSlot, meter: AttemptMeter) -> Drafted:
     request = slot.request
-    schema = request.schema if request.identity else {**request.schema, ROW_NUMBER: INTEGER}
+    schema = captured_schema(request.schema, request.identity)
     read, digest = SlotRead(slot.source, request, meter), PayloadDigest(schema)
     draft = ParquetDraft(path, arrow_schema(schema))
 

@@ -12,8 +12,8 @@ from sqai_defs.protocol.dataset import Shape
 from sqai_defs.protocol.errors import UsageError, did_you_mean
 from sqai_defs.protocol.union import make_union
 from sqai_defs.protocol.usage import Usage
-from sqai_defs.protocol.values import INTEGER, Schema
-from sqai_defs.readers.request import ROW_NUMBER
+from sqai_defs.protocol.values import Schema
+from sqai_defs.readers.request import ROW_NUMBER, captured_schema
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,7 @@ class Collection:
 
     @cached_property
     def schema(self) -> Schema:
-        declared = self.declaration.schema_
-        return declared if self.declaration.identity else {**declared, ROW_NUMBER: INTEGER}
+        return captured_schema(self.declaration.schema_, self.declaration.identity)
 
     @cached_property
     def shape(self) -> Shape:

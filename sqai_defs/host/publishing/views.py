@@ -10,7 +10,7 @@ from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.evidence.status import Standing
 from sqai_defs.host.publishing.published import dataset_partitions
 from sqai_defs.storage.ledger import Head
-from sqai_defs.tables.relation import identifier, literal, observations_sql
+from sqai_defs.tables.relation import identifier, is_complete, literal, observations_sql
 
 PRIVATE = "_sqai"
 """The schema of the small tables that the views are made from."""
@@ -62,7 +62,7 @@ def view_statements(host: Host, collection: Collection) -> Iterator[str]:
     summaries = []
     for each in published:
         missing, rows = each.missing_fields(collection.shape), sum(part.rows for part in each.parts)
-        complete = each.complete and not missing and not each.unreadable
+        complete = is_complete(each, collection.shape) and not each.unreadable
         summaries.append((each.key, each.binding_cid, each.integrated_at, complete, rows, missing))
     yield _table(private(name, "published"), _PUBLISHED, summaries)
     yield _table(
