@@ -1,9 +1,10 @@
 """Runs us and each peer in turn on the same work, checks that the answers agree, and prints what it measured."""
 
 import argparse
+import shutil
 
 from benchmarks import captures, features, queries, scaling
-from benchmarks.harness import Bench
+from benchmarks.harness import DISCARDED, Bench
 
 CASES = {case.__name__: case for module in (captures, queries, scaling, features) for case in module.CASES}
 
@@ -20,3 +21,4 @@ bench = Bench(options.repeat, options.seed, with_peers=not options.no_peers)
 for name in options.cases or CASES:
     print(f"\n{name}: {CASES[name].__doc__}", flush=True)
     CASES[name](bench)
+shutil.rmtree(DISCARDED, ignore_errors=True)

@@ -1,11 +1,11 @@
 """Timing whole processes, in their own environments."""
 
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import yaml
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE / ".work"
+DISCARDED = WORK / "discarded"
 PEERS = {
     "dlt": [
         "dlt[duckdb,parquet,sql_database]==1.31.0",
@@ -65,10 +66,20 @@ def peer_python(name: str) -> Path:
     return folder / "bin/python"
 
 
+def discard(folder: Path) -> None:
+    """Small files wait until the end, since ext4 is slow to make files for minutes after thousands were deleted."""
+    for path in folder.rglob("*"):
+        if path.is_file() and path.stat().st_size > 1_000_000:
+            path.unlink()
+    if folder.exists():
+        DISCARDED.mkdir(exist_ok=True)
+        folder.rename(DISCARDED / uuid.uuid4().hex)
+
+
 def declared(case: str, declaration: dict, name: str = "orders") -> Path:
     """A fresh project folder."""
     folder = WORK / "projects" / case
-    shutil.rmtree(folder, ignore_errors=True)
+    discard(folder)
     (folder / "sources").mkdir(parents=True)
     (folder / f"sources/{name}.yaml").write_text(yaml.safe_dump(declaration, sort_keys=False))
     return folder
@@ -76,7 +87,7 @@ def declared(case: str, declaration: dict, name: str = "orders") -> Path:
 
 def from_nothing(argv: Sequence[object], folder: Path) -> Run:
     for left in (".sqai", "out"):
-        shutil.rmtree(folder / left, ignore_errors=True)
+        discard(folder / left)
     os.sync()
     return timed(argv, folder)
 

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.harness import WORK, Bench, Run, agree, command, declared, from_nothing, job, timed
+from benchmarks.harness import WORK, Bench, Run, agree, command, declared, discard, from_nothing, job, timed
 from tests.support.italy import FIRST, LAST, declare_italy
 from tests.support.outside import SHARED
 
@@ -77,7 +77,7 @@ def italy(bench: Bench) -> None:
     if not (SHARED / "data/italy").exists():
         print("  skipped: there is no ../shared/data/italy")
         return
-    shutil.rmtree(folder := WORK / "projects/italy", ignore_errors=True)
+    discard(folder := WORK / "projects/italy")
     declare_italy(folder)
     bench.measure("sqai-defs", lambda: from_nothing(job("capture", "-p", f"{FIRST}..{LAST}"), folder))
 

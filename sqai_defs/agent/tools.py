@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StrictInt
-from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic.json_schema import models_json_schema
 from pydantic_core import to_json
 
 from sqai_defs.engine.answers import FieldInfo, Reply, SourceInfo
@@ -16,6 +16,7 @@ from sqai_defs.engine.errors import unknown
 from sqai_defs.engine.phrasing import without_blanks
 from sqai_defs.engine.results import Page
 from sqai_defs.engine.specs import ComputationSpec, QuerySpec, plain_document, validated
+from sqai_defs.host.declarations.describing import Described
 from sqai_defs.protocol.cid import Json
 from sqai_defs.protocol.model import Closed
 
@@ -194,14 +195,9 @@ def _capability(capability: Capability) -> Json:
     }
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
 def _input_schema(*models: type[BaseModel]) -> Json:
     """One flat object for all the forms, because model providers refuse a union at the top of a tool's schema."""
-    _, schema = models_json_schema([(model, "validation") for model in models], schema_generator=_WithoutTitles)
+    _, schema = models_json_schema([(model, "validation") for model in models], schema_generator=Described)
     definitions = schema["$defs"]
     properties = {name: member for m in models for name, member in definitions[m.__name__]["properties"].items()}
     if "kind" in properties:

@@ -1,5 +1,7 @@
 """The command's entry point: the list of commands, and how failures become an exit status."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -37,6 +39,9 @@ for command in (*setup.COMMANDS, *lifecycle.COMMANDS, *queries.COMMANDS, *eviden
 
 
 def main() -> NoReturn:
+    # Imports make many objects and little garbage. Searching them often, and again at exit, slows every command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Being told to stop is a cancellation, which settles what was measured and leaves nothing blocked.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):

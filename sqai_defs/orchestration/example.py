@@ -3,11 +3,9 @@
 import os
 
 import dagster as dg
-from dagster_duckdb import DuckDBResource
 
 from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.project import Project
-from sqai_defs.host.publishing.observations import Observations
 from sqai_defs.orchestration.metadata import summary, table
 from sqai_defs.orchestration.partitions import definition_of
 from sqai_defs.orchestration.resource import SqaiResource
@@ -37,6 +35,10 @@ def example_definitions(project: str | os.PathLike[str] | None = None) -> dg.Def
     collection = example_collection(Project(project))
     if collection is None:
         return dg.Definitions()
+    # Only now, so that a project without the example loads without DuckDB and Arrow.
+    from dagster_duckdb import DuckDBResource
+
+    from sqai_defs.host.publishing.observations import Observations
 
     @dg.asset(
         ins={"weather": dg.AssetIn(integration_key(WEATHER))},

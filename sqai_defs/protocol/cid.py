@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import rfc8785
 
 from sqai_defs.protocol.errors import ProtocolError
@@ -16,6 +17,18 @@ Json = dict[str, Any]
 MAX_SAFE_INTEGER = 2**53 - 1
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_OUTLINE = bytes.maketrans(b"123456789}]", b"000000000,,")
+_LONG_NUMBER = b"0" * len(str(MAX_SAFE_INTEGER)) + b","
+
+
+def _fraction(numeral: str) -> float:
+    if "e" in numeral or numeral.endswith(".0"):
+        raise ValueError("RFC 8785 spells it another way")
+    return float(numeral)
+
+
+_decode = msgspec.json.Decoder(float_hook=_fraction).decode
 
 
 def utf16(text: str) -> bytes:
@@ -33,6 +46,8 @@ def normal_key(key: str) -> str:
 
 def canonical(value: object) -> bytes:
     """The one byte string of a JSON value. Refuses -0, non-finite numbers and integers that no float64 spells."""
+    if (encoded := _if_plain(value)) is not None:
+        return encoded
     exponents: list[float] = []
     try:
         plain = _normalized(value, exponents)
@@ -48,6 +63,18 @@ def cid_of_bytes(body: bytes) -> str:
 
 def cid(value: object) -> str:
     return cid_of_bytes(canonical(value))
+
+
+def _if_plain(value: object) -> bytes | None:
+    """Most envelopes hold only ASCII and small numbers, which need no normalizing and so no walk in Python."""
+    try:
+        encoded = _encode_sorted(value)
+        if encoded.isascii() and b"\\r" not in encoded and _LONG_NUMBER not in encoded.translate(_OUTLINE) + b",":
+            # Reading it back shows whatever the encoder changed, as it does a NaN, a date or a key that isn't text.
+            return encoded if _decode(encoded) == value else None
+    except (TypeError, ValueError, RecursionError):
+        pass
+    return None
 
 
 def _normalized(value: Any, exponents: list[float]) -> Any:

@@ -11,9 +11,7 @@ from sqai_defs.protocol.errors import did_you_mean, nearest
 class Closed(BaseModel):
     """An unknown key is an error of type `unknown_key`, with `key` and `nearest` in its context."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True, serialize_by_alias=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, serialize_by_alias=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -19,6 +19,7 @@ from sqai_defs.readers.templates import Templates
 from sqai_defs.tables.arrays import from_numpy
 from sqai_defs.tables.identity import IdentityCheck
 from sqai_defs.tables.raw import RawBatch
+from sqai_defs.tables.turns import turn
 from sqai_defs.tables.types import arrow_schema
 
 _T = TypeVar("_T")
@@ -69,14 +70,15 @@ class SlotRead:
         shaper, rows = Shaper(attempt), 0
         with closing(raw_batches(attempt)) as batches, closing(IdentityCheck(identity)) as check:
             for raw in batches:
-                columns, row_numbers = shaper.shape(raw)
-                if not len(row_numbers):
-                    continue
-                if not identity:
-                    columns.append(from_numpy(np.arange(rows + 1, rows + len(row_numbers) + 1)))
-                batch = pa.RecordBatch.from_arrays(columns, schema=self.schema)
-                if identity:
-                    check.add(batch, raw.place, row_numbers)
+                with turn(rows=raw.rows):
+                    columns, row_numbers = shaper.shape(raw)
+                    if not len(row_numbers):
+                        continue
+                    if not identity:
+                        columns.append(from_numpy(np.arange(rows + 1, rows + len(row_numbers) + 1)))
+                    batch = pa.RecordBatch.from_arrays(columns, schema=self.schema)
+                    if identity:
+                        check.add(batch, raw.place, row_numbers)
                 rows += batch.num_rows
                 yield batch
             # An interrupted stream can look like one that ended.

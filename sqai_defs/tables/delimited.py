@@ -29,8 +29,10 @@ from sqai_defs.tables.raw import (
     positions,
     refuse_rows_above,
 )
+from sqai_defs.tables.turns import turn
 
 _COLUMN_BYTES = 8192
+_COUNTED_BYTES = 262_144  # at a time, so that the comparison's result stays in the cache
 _QUOTE, _LF, _CR = b'"\n\r'
 
 
@@ -82,7 +84,9 @@ def _last_line_end(data: bytes, stop: int) -> int:
 
 
 def _count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LF)) or data.count(b"\r")
+    codes = np.frombuffer(data, np.uint8)
+    feeds = sum(np.count_nonzero(codes[at : at + _COUNTED_BYTES] == _LF) for at in range(0, len(data), _COUNTED_BYTES))
+    return int(feeds) or data.count(b"\r")
 
 
 @dataclass(frozen=True)
@@ -158,10 +162,13 @@ def read_delimited(
     del head
     # Each column of a batch has a fixed cost, so a wide table takes more bytes at a time.
     for block in joined(blocks, min(len(body.positions) * _COLUMN_BYTES, limits.CELL_BYTES)):
-        pending += block
-        # A final CR may be half of a CRLF.
-        if end := header.grammar.whole_records(pending.removesuffix(b"\r")):
-            records, pending = pending[:end], pending[end:]
+        # Up to the last line end at once, which is mostly where the last record ends. A final CR may be half of a CRLF.
+        cut = _last_line_end(block, len(block) - block.endswith(b"\r"))
+        lines = b"".join((pending, memoryview(block)[:cut])) if cut else b""
+        end = header.grammar.whole_records(lines)
+        records, pending = lines[:end], (lines[end:] if cut else pending) + block[cut:]
+        del block, lines
+        if records:
             yield from body.batches(records)
         if len(pending) > limits.ROW_BYTES:
             raise limits.exceeded(
@@ -197,12 +204,13 @@ class _Body:
             # "a, b" in the header and in the first row: the space belongs to the delimiter.
             first = next((cells for _, cells in self._records(records, 0)), [])
             self._is_spaced = all(cell[:1] in ("", " ") for cell in first[1:])
-        table, is_ragged = self._parse(records, sorted(set(self.positions.values())) or [0])
+        with turn(size=len(records)):
+            table, is_ragged = self._parse(records, sorted(set(self.positions.values())) or [0])
+            if self._width > 1 and _blank_rows(table).any():
+                table = table.filter(from_numpy(~_blank_rows(self._parse(records, range(self._width))[0])))
+            columns = {name: self._column(table, position) for name, position in self.positions.items()}
         if is_ragged:
             yield from self._ragged(records)
-        if self._width > 1 and _blank_rows(table).any():
-            table = table.filter(from_numpy(~_blank_rows(self._parse(records, range(self._width))[0])))
-        columns = {name: self._column(table, position) for name, position in self.positions.items()}
         line_of = partial(self._line_of, records, self.lines)
         yield RawBatch(columns, table.num_rows, "cells", self._place, self.rows, line_of)
         self.rows += table.num_rows
@@ -226,7 +234,9 @@ class _Body:
                 check_utf8=False, include_columns=names, column_types=dict.fromkeys(names, pa.string())
             ),
         )
-        options = pyarrow.csv.ParseOptions(delimiter=self._grammar.delimiter, newlines_in_values=True)
+        options = pyarrow.csv.ParseOptions(
+            delimiter=self._grammar.delimiter, quote_char=b'"' in records and '"', newlines_in_values=True
+        )
         try:
             return read(pa.BufferReader(data), parse_options=options), False
         except pa.ArrowInvalid:

@@ -15,6 +15,7 @@ from sqai_defs.tables import json_text, limits
 from sqai_defs.tables.content import BLOCK_BYTES, Content
 from sqai_defs.tables.flat_json import flat_batch
 from sqai_defs.tables.raw import RawBatch, Wanted, folded, invalid, listing, positions
+from sqai_defs.tables.turns import turn
 
 ABSENT: Any = object()
 
@@ -117,8 +118,9 @@ class Document:
         for part in (
             [text] if len(text) <= BLOCK_BYTES else _in_parts((self._opened(text) if path else self._top) or ())
         ):
-            batch = flat_batch(part, wanted, self.place, rows_before)
-            batch = batch or record_batch(self._decoded(json_text.decode, part), wanted, self.place, rows_before)
+            with turn():
+                batch = flat_batch(part, wanted, self.place, rows_before)
+                batch = batch or record_batch(self._decoded(json_text.decode, part), wanted, self.place, rows_before)
             yield batch
             rows_before += batch.rows
 

@@ -20,13 +20,13 @@ from sqai_defs.readers.request import captured_schema
 from sqai_defs.storage.errors import StorageError
 from sqai_defs.storage.parquet import ParquetDraft
 from sqai_defs.tables.digest import PayloadDigest
+from sqai_defs.tables.turns import SMALL_ROWS, turn
 from sqai_defs.tables.types import arrow_schema
 
 _T = TypeVar("_T")
 
 _WATCH_SECONDS = 0.1
 _GRACE_SECONDS = 0.5
-_LARGE_BATCH_ROWS = 5_000
 
 
 class Drafted(NamedTuple):
@@ -87,7 +87,8 @@ def _copy(path: Path, slot: AdmittedSlot, meter: AttemptMeter) -> Drafted:
     draft = ParquetDraft(path, arrow_schema(schema))
 
     def keep(batch: pa.RecordBatch) -> None:
-        digest.update(batch)
+        with turn(rows=batch.num_rows):
+            digest.update(batch)
         draft.write(batch)
 
     try:
@@ -98,13 +99,14 @@ def _copy(path: Path, slot: AdmittedSlot, meter: AttemptMeter) -> Drafted:
                 meter.spend()
                 if keeping:
                     keeping.result()
-                if batch.num_rows < _LARGE_BATCH_ROWS:
+                if batch.num_rows < SMALL_ROWS:
                     keep(batch)
                 else:
                     keeping = writer.submit(keep, batch)
             if keeping:
                 keeping.result()
-        draft.finish()
+        with turn(rows=digest.rows):
+            draft.finish()
         meter.spend()
     except BaseException:
         draft.discard()

@@ -2,21 +2,15 @@
 
 import json
 
-from pydantic.json_schema import GenerateJsonSchema
-
 from sqai_defs.bundled import CONTRACTS
 from sqai_defs.host.declarations.declaration import Declaration
+from sqai_defs.host.declarations.describing import Described
 
 PATH = CONTRACTS / "declaration.schema.json"
 
 
-class _ForEditors(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
-
-
 def declaration_schema() -> str:
-    schema = Declaration.model_json_schema(schema_generator=_ForEditors)
+    schema = Declaration.model_json_schema(schema_generator=Described)
     definitions, properties = schema["$defs"], schema["properties"]
     for name, definition in definitions.items():
         # A slot may leave any key to `defaults`, and `defaults` any to the slots.
@@ -28,7 +22,7 @@ def declaration_schema() -> str:
                 member.pop("default", None)
     properties["defaults"] = {"$ref": "#/$defs/SlotDeclaration", "description": properties["defaults"]["description"]}
     properties["slots"]["additionalProperties"] = {"anyOf": [{"$ref": "#/$defs/SlotDeclaration"}, {"type": "null"}]}
-    schema |= {"$schema": _ForEditors.schema_dialect, "title": "A sqai-defs read collection"}
+    schema |= {"$schema": Described.schema_dialect, "title": "A sqai-defs read collection"}
     return json.dumps(schema, indent=1, sort_keys=True) + "\n"
 
 
