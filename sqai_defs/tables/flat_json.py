@@ -5,7 +5,7 @@ wrong, is left to `documents`, which defines the result.
 """
 
 from functools import lru_cache
-from operator import attrgetter
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -36,7 +36,8 @@ def flat_batch(source: Any, wanted: Wanted, place: str, rows_before: int) -> Raw
     try:
         decode = _decoder(tuple(wanted), as_lines)
         rows = list(map(decode, source)) if as_lines else decode(source)
-        columns = {key: _column(list(map(attrgetter(f"c{at}"), rows))) for at, key in enumerate(wanted) if rows}
+        cells = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
+        columns = {key: _column(cells[at :: len(wanted)]) for at, key in enumerate(wanted) if rows}
     except (ValueError, ArithmeticError, RecursionError):
         return None
     return RawBatch(columns, len(rows), "documents", place, rows_before) if rows else None
