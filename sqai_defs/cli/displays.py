@@ -91,12 +91,8 @@ def _runs(keys: Sequence[str], gaps: Iterable[Gap]) -> list[Gap]:
     return [(run[0][0] + f"..{run[-1][0]}" * (len(run) > 1), *run[0][1:]) for run in runs]
 
 
-def _word(slot: "SlotCoverage") -> str:
-    return slot.observation_completeness or slot.status
-
-
 def _coverage_line(report: "PartitionReport") -> str:
-    gaps = [f"{slot.source} {_word(slot)}" for slot in report.coverage if not slot.complete]
+    gaps = [f"{slot.source} {slot.standing}" for slot in report.coverage if not slot.complete]
     line = f"{len(report.coverage) - len(gaps)} of {counted(len(report.coverage), 'slot')} complete"
     return f"{line}: {', '.join(gaps[:4])}{', …' * (len(gaps) > 4)}" if gaps and report.execution_cid else line
 
@@ -110,7 +106,7 @@ def _partition(report: "PartitionReport", *, as_error: bool = True) -> None:
     if report.execution_cid:
         say(f"  {counted(report.rows, 'row')}, {_coverage_line(report).partition(':')[0]}")
         shown = [slot for slot in report.coverage if len(report.coverage) <= _MOST_LINES or not slot.complete]
-        rows = [(s.source, _word(s), None if s.rows is None else f"{s.rows:,}", _why(report, s)) for s in shown]
+        rows = [(s.source, s.standing, None if s.rows is None else f"{s.rows:,}", _why(report, s)) for s in shown]
         if rows:
             table(("slot", "coverage", "rows", "why" * any(row[-1] for row in rows)), rows[: 3 * _MOST_LINES])
         if len(rows) > 3 * _MOST_LINES:
@@ -135,7 +131,9 @@ def _partition(report: "PartitionReport", *, as_error: bool = True) -> None:
 
 def _grid(partitions: Sequence["PartitionReport"]) -> None:
     """A line for each slot and a column for each partition, in as many bands as the terminal needs."""
-    words = [{slot.source: _word(slot) for slot in each.coverage} if each.execution_cid else {} for each in partitions]
+    words = [
+        {slot.source: slot.standing for slot in each.coverage} if each.execution_cid else {} for each in partitions
+    ]
     slots = sorted({name for column in words for name in column})
     healthy = {name for name in slots if all(column.get(name, "complete") == "complete" for column in words)}
     shown = [name for name in slots if len(slots) <= _MOST_LINES or name not in healthy]
@@ -160,7 +158,7 @@ def _grid(partitions: Sequence["PartitionReport"]) -> None:
 
 def _gaps(partitions: Sequence["PartitionReport"]) -> None:
     each_gap = (
-        (each.partition, slot.source, _word(slot), _why(each, slot))
+        (each.partition, slot.source, slot.standing, _why(each, slot))
         for each in partitions
         for slot in each.coverage
         if each.execution_cid and not slot.complete

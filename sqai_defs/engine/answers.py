@@ -151,6 +151,8 @@ class SourceInfo(Reply):
     partitions: Json | None = None
     """`first`, `last`, `expected` and `integrated`."""
     rows: int | None = None
+    error: str | None = None
+    """Why the source can't be read now. It then has no fields."""
 
 
 Answer = TableAnswer | ValueAnswer

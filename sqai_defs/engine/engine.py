@@ -22,7 +22,7 @@ from sqai_defs.engine.answers import (
 )
 from sqai_defs.engine.bindings import ComputationPlan
 from sqai_defs.engine.capabilities.contract import Capability, load_contract
-from sqai_defs.engine.discovery import describe
+from sqai_defs.engine.discovery import list_sources
 from sqai_defs.engine.errors import RequestError, invalid, status_of
 from sqai_defs.engine.hashes import computation_hash
 from sqai_defs.engine.limits import Deadline, Limits
@@ -136,8 +136,7 @@ class Engine:
 
     def list_sources(self) -> list[SourceInfo]:
         with self._turn:
-            sources = map(self._sources.named, self._sources.visible_names())
-            return [describe(source, self._collections, self._policy) for source in sources]
+            return list_sources(self._sources, self._collections, self._policy)
 
     def search_capabilities(self, text: str, limit: int = 10) -> list[Capability]:
         """The allowed functions that best fit a name or a plain-language question, best first."""

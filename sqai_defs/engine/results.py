@@ -46,16 +46,16 @@ class Results:
         self._shelf = shelf
         self._policy = policy
         self._bodies: Recent[bytes] = Recent(64)
-        self._shelved: Recent[bool] = Recent(64)
         self._opened: Recent[Result] = Recent(2)
 
     def remember(self, result: Result, durably: bool) -> None:
-        """Recent results stay in memory. Those to keep `durably` also go on the shelf, if there is one."""
+        """Recent results stay in memory. Those to keep `durably` go on the shelf instead, if there is one."""
         result_id = result.answer.result_id
-        body = self._bodies.put(result_id, to_json({"format": FORMAT, "answer": result.answer, "reads": result.reads}))
-        if durably and self._shelf is not None and not self._shelved.get(result_id):
+        body = to_json({"format": FORMAT, "answer": result.answer, "reads": result.reads})
+        if durably and self._shelf is not None:
             self._shelf.put(result_id, body)
-            self._shelved.put(result_id, True)
+        else:
+            self._bodies.put(result_id, body)
 
     def get(self, result_id: object) -> Result:
         well_formed = isinstance(result_id, str) and re.fullmatch("[0-9a-f]{64}", result_id)

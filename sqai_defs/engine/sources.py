@@ -6,10 +6,10 @@ from typing import Literal
 
 from sqai_defs.engine.errors import RequestError, denied, unknown
 from sqai_defs.engine.ports import Collections
-from sqai_defs.protocol.dataset import PARTITION_KEY, Shape
+from sqai_defs.protocol.dataset import COVERAGE_FIELDS, Shape
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.policy import Policy
-from sqai_defs.protocol.values import INTEGER, STRING, Schema, ValueContract
+from sqai_defs.protocol.values import Schema, ValueContract
 from sqai_defs.tables.relation import observation_fields
 
 COVERAGE_SUFFIX = ".coverage"
@@ -55,11 +55,8 @@ class Source:
 
 def coverage_fields(shape: Shape) -> Schema:
     """A source field that is called `status`, say, keeps its name, and the other becomes `slot_status`."""
-    text = STRING.or_null()
-    standing = {"status": STRING, "reason": text, "observation_completeness": text, "rows": INTEGER.or_null()}
-    return {PARTITION_KEY: STRING, shape.source_field: STRING} | {
-        f"slot_{name}" if name == shape.source_field else name: contract for name, contract in standing.items()
-    }
+    renamed = {shape.source_field: f"slot_{shape.source_field}", "source": shape.source_field}
+    return {renamed.get(name, name): contract for name, contract in COVERAGE_FIELDS.items()}
 
 
 class Sources:

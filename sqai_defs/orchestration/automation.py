@@ -36,7 +36,7 @@ def recapture_sensor(directory: Path, collection: Collection, job: Any) -> dg.Se
         for key in healing.reconciled:
             context.log.warning(f"{key}: reconciled the attempts of a worker that died.")
         if healing.reconciled:
-            project.warehouse([name])
+            project.refresh_views([name])
         # A run key stays spent even if its run fails, so each lasts for one `every`.
         period = epoch_ms(project.clock.now()) // every
         requests = [

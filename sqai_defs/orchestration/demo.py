@@ -14,7 +14,7 @@ from sqai_defs.orchestration.capture import capture_config
 from sqai_defs.orchestration.example import WEATHER, example_collection, example_definitions
 from sqai_defs.orchestration.factory import build_definitions
 from sqai_defs.orchestration.home import dagster_home
-from sqai_defs.orchestration.metadata import standing, summary
+from sqai_defs.orchestration.metadata import summary
 from sqai_defs.protocol.errors import SqaiError, UsageError
 
 _STAGED_DAY, _PARTIAL_DAY = "2013-08-21", "2013-08-22"
@@ -71,7 +71,7 @@ class _Demo:
         (report,) = self._project.status(WEATHER, day).partitions
         for slot in report.coverage:
             rows = "no rows" if slot.rows is None else f"{slot.rows} rows"
-            self._say(f"   {slot.source}  {standing(slot):11}  {rows}  {report.details.get(slot.source, '')}".rstrip())
+            self._say(f"   {slot.source}  {slot.standing:11}  {rows}  {report.details.get(slot.source, '')}".rstrip())
         self._say(
             f"   Sealed as evidence {str(report.evidence_cid)[:19]}. Files opened so far: {report.usage.requests}."
         )

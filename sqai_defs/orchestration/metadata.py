@@ -17,6 +17,7 @@ from sqai_defs.host.project import Project
 from sqai_defs.host.publishing.published import dataset_partitions
 from sqai_defs.host.reports import PartitionReport
 from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
+from sqai_defs.protocol.errors import some
 from sqai_defs.protocol.usage import Usage, total
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ INTEGRATION_DESCRIPTION = (
 )
 
 _MOST_TABLE_ROWS = 500
-_MOST_NAMED = 5
 _PREVIEW_ROWS = 5
 _PREVIEW_FIELDS = 30
 _LONGEST_CELL = 300
@@ -43,14 +43,9 @@ def capture_description(collection: Collection) -> str:
     return "\n\n".join(filter(None, [collection.declaration.description, ours]))
 
 
-def standing(slot: SlotCoverage) -> str:
-    return slot.observation_completeness or slot.status
-
-
 def summary(coverage: Sequence[SlotCoverage]) -> str:
-    gaps = [f"{slot.source} {standing(slot)}" for slot in coverage if not slot.complete]
-    more = f" and {len(gaps) - _MOST_NAMED} more" * (len(gaps) > _MOST_NAMED)
-    named = f": {', '.join(gaps[:_MOST_NAMED])}{more}" if gaps else ""
+    gaps = [f"{slot.source} {slot.standing}" for slot in coverage if not slot.complete]
+    named = f": {some(gaps)}" if gaps else ""
     return f"{len(coverage) - len(gaps)} of {len(coverage)} slots complete{named}."
 
 

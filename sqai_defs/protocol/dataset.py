@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from sqai_defs.protocol.values import STRING, Schema
+from sqai_defs.protocol.values import INTEGER, STRING, Schema
 
 PARTITION_KEY = "partition_key"
 COVERAGE_COMPLETE = "coverage_complete"
@@ -27,6 +27,22 @@ class SlotCoverage(NamedTuple):
     @property
     def complete(self) -> bool:
         return self.observation_completeness == "complete"
+
+    @property
+    def standing(self) -> str:
+        """In one word: `complete`, `partial`, or the status of a slot that has no rows."""
+        return self.observation_completeness or self.status
+
+
+COVERAGE_FIELDS: Schema = {
+    PARTITION_KEY: STRING,
+    "source": STRING,
+    "status": STRING,
+    "reason": STRING.or_null(),
+    "observation_completeness": STRING.or_null(),
+    "rows": INTEGER.or_null(),
+}
+"""A row of coverage as readers get it: the partition's key, and then a `SlotCoverage`."""
 
 
 class Part(NamedTuple):

@@ -1,7 +1,8 @@
 """The root of every error that we raise on purpose, and the hints that go with unknown names."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class SqaiError(Exception):
@@ -12,6 +13,14 @@ class SqaiError(Exception):
         self.code = code
         self.message = message
         self.slot = slot
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can leave a worker process. By default, the class would be called with the message alone."""
+        return _blank, (type(self), self.message), self.__dict__
+
+
+def _blank(kind: type[SqaiError], message: str) -> SqaiError:
+    return kind.__new__(kind, message)
 
 
 class UsageError(SqaiError):
@@ -32,6 +41,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no name is near."""
     matches = nearest(name, known, 1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def some(items: Sequence[str], most: int = 5) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
 
 
 def missing_extra(extra: str, purpose: str) -> SqaiError:

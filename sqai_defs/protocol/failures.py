@@ -1,6 +1,7 @@
 """The classes of failure that end an attempt. Three can be tolerated; every other fails the collection."""
 
 from enum import StrEnum
+from typing import Literal
 
 from sqai_defs.protocol.errors import SqaiError
 
@@ -31,6 +32,8 @@ class FailureClass(StrEnum):
 
 TOLERABLE = (FailureClass.PROVIDER_RATE_LIMIT, FailureClass.PROVIDER_UNAVAILABLE, FailureClass.TRANSPORT_TIMEOUT)
 """In canonical order."""
+
+Tolerable = Literal["provider_unavailable", "transport_timeout", "provider_rate_limit"]
 
 
 class SlotFailure(SqaiError):

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from sqai_defs.protocol.cid import Json, cid
 from sqai_defs.protocol.errors import ProtocolError
+from sqai_defs.protocol.failures import Tolerable
 from sqai_defs.protocol.quantities import StrictCount
 from sqai_defs.protocol.values import check_field_name, schema_from_wire
 
@@ -26,7 +27,6 @@ _Text = Annotated[str, Field(min_length=1)]
 _Some = Annotated[list[_T], Field(min_length=1)]
 _CidMap = Annotated[dict[str, _Cid], Field(min_length=1)]
 _Schema = Annotated[Json, Field(min_length=1), AfterValidator(schema_from_wire)]
-_Tolerable = Literal["provider_unavailable", "transport_timeout", "provider_rate_limit"]
 _Completeness = Literal["complete", "partial"]
 
 
@@ -48,7 +48,7 @@ class _Slot(_Shape):
     result: _Text
     result_schema_cid: _Cid
     required: bool
-    allowed_failures: Annotated[list[_Tolerable], AfterValidator(_distinct)]
+    allowed_failures: Annotated[list[Tolerable], AfterValidator(_distinct)]
     max_attempts: Annotated[StrictCount, Field(ge=1)]
 
 
@@ -85,7 +85,7 @@ class _Available(_Resolved):
 
 class _Unavailable(_Resolved):
     status: Literal["unavailable"]
-    failure: _Tolerable
+    failure: Tolerable
 
 
 _Outcome = Annotated[_Available | _Unavailable, Field(discriminator="status")]
@@ -180,7 +180,7 @@ class _Covered(_Shape):
 class _Uncovered(_Shape):
     source: _Text
     status: Literal["unavailable"]
-    reason: _Tolerable
+    reason: Tolerable
     observation_completeness: None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sqai_defs.protocol.cid import Json, canonical, cid
+from sqai_defs.protocol.dataset import COVERAGE_FIELDS
 from sqai_defs.protocol.evidence import make_inputs
 from sqai_defs.protocol.shapes import admit_shape, require
 from sqai_defs.protocol.value_admission import admit_row
@@ -17,11 +18,9 @@ from sqai_defs.protocol.values import (
 )
 
 COVERAGE_SCHEMA: Schema = {
-    "source": STRING,
-    "status": STRING,
-    "reason": STRING.or_null(),
-    "observation_completeness": STRING.or_null(),
+    name: COVERAGE_FIELDS[name] for name in ("source", "status", "reason", "observation_completeness")
 }
+"""The fields that ActQL's own coverage relation has."""
 
 
 def make_union(schema: Schema, source_field: str, identity: Sequence[str]) -> Json:

@@ -101,10 +101,11 @@ class SlotRead:
             )
         if shaper.partial_rows:
             self.partial.append(f"partial_when: {shaper.partial_rows} of {rows} rows are marked partial")
-        for key in shaper.unseen_keys if shaper.source_rows else ():
+        for key, where in shaper.absent_keys().items():
+            where = self._attempt.templates.redact(where)
             self.partial.append(
-                f"absent key: no row has {key!r}. If it was renamed, name it in `columns`; if it is often left out, "
-                "set `sparse: true` there"
+                f"absent key: no row of {where} has {key!r}. If it was renamed, name it in `columns`; if it is often "
+                "left out, set `sparse: true` there"
             )
         if rows < (expected := self._attempt.source.expect_rows or 0):
             self.partial.append(f"expect_rows: {rows} of {expected} rows")

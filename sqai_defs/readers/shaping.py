@@ -44,14 +44,17 @@ class Shaper:
         self._place = ""
         self.no_data_rows = 0
         self.partial_rows = 0
-        self.source_rows = 0
-        self.unseen_keys = [
+        self._expected_keys = [
             column.from_ or name
             for name, column in self._columns.items()
             if (column.from_ or self._schema[name].type in ("number", "decimal"))
             and not (column.sparse or column.is_constant)
         ]
-        """The keys that no row has had so far, of those that hold numbers or that `columns` names."""
+        self._unseen_keys: dict[str, list[str]] = {}
+
+    def absent_keys(self) -> dict[str, str]:
+        """Of the keys that hold numbers or that `columns` names, those that no row had, each with where."""
+        return {key: where for where, keys in reversed(self._unseen_keys.items()) for key in keys}
 
     def shape(self, batch: RawBatch) -> tuple[list[pa.Array], np.typing.NDArray[np.int64]]:
         """The kept rows' columns in the schema's order, and those rows' numbers in their file or page."""
@@ -62,8 +65,10 @@ class Shaper:
         self._converted: dict[str, pa.Array] = {}
         source = self._source
         if batch.rows:
-            self.source_rows += batch.rows
-            self.unseen_keys = [key for key in self.unseen_keys if key in batch.absent]
+            # Files are written at different times, so each must show its keys. Pages are one answer.
+            where = batch.place if source.file else "the read"
+            unseen = self._unseen_keys.get(where, self._expected_keys)
+            self._unseen_keys[where] = [key for key in unseen if key in batch.absent]
         if source.skip_when:
             self._keep(~matches(source.skip_when, self._skip_test, batch.rows))
         if batch.defect and len(self._kept):

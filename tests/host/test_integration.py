@@ -1,5 +1,6 @@
 """Publishing, and what readers see as evidence and declarations change."""
 
+import pickle
 from contextlib import suppress
 
 import msgspec
@@ -230,3 +231,29 @@ def test_an_attempt_of_another_execution_is_not_integrated(project, monkeypatch,
         patch.setattr(StoredExecution, "attempt_evidence", misfiled)
         project.capture("orders")
     assert failing(project.integrate, "orders").error.code == "damaged"
+
+
+def test_a_broken_declaration_hides_no_other_source(tmp_path):
+    project = declare(tmp_path, {"east": file_slot("east")})
+    (tmp_path / "sources/broken.yaml").write_text("schema: {id: integr}\nslots: {a: {file: {path: a.csv}}}\n")
+    listed = {source.name: source for source in create_sqai(project).list_sources()}
+    assert (listed["orders"].error, listed["orders"].slots) == (None, ["east"])
+    assert listed["broken"].fields == []
+    assert "integr" in listed["broken"].error
+
+
+def test_a_failure_crosses_to_another_process_whole(tmp_path):
+    with pytest.raises(SqaiError) as raised:
+        declare(tmp_path, {"east": file_slot("east")}).integrate("orders")
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (type(copy), copy.code, str(copy)) == (type(raised.value), "not_sealed", raised.value.message)
+    assert copy.report == raised.value.report
+
+
+def test_a_number_that_is_renamed_in_one_file_of_a_glob_is_a_gap(tmp_path):
+    (tmp_path / "1.jsonl").write_text('{"id": 1, "amount": 5}\n{"id": 2}\n')
+    (tmp_path / "2.jsonl").write_text('{"id": 3, "total": 7}\n')
+    slots, schema = {"east": {"file": {"path": "*.jsonl"}}}, {"id": "integer", "amount": "integer?"}
+    report = only(declare(tmp_path, slots, schema=schema).capture("orders"))
+    assert not report.coverage_complete
+    assert "no row of 2.jsonl has 'amount'" in report.details["east"]

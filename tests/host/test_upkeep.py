@@ -129,3 +129,19 @@ def test_gc_waits_for_a_file_that_the_ledger_is_about_to_refer_to(tmp_path):
     collector.join()
     project.integrate("orders")
     assert (collected[0].files, published(project)) == (0, [("east", 1, "1.00")])
+
+
+def test_a_retention_also_writes_off_superseded_rows_that_were_lost(tmp_path):
+    (old,) = row_files(integrated(tmp_path, (1, 1)))
+    project = integrated(tmp_path, (1, 2))
+    (current,) = row_files(project) - {old}
+    old.unlink()
+    project.gc()
+    project.gc(retention="30d")
+    assert old.name in project.verify().error.message
+    project.gc(retention="0s")
+    assert project.verify().ok
+
+    current.unlink()
+    project.gc(retention="0s")
+    assert current.name in project.verify().error.message

@@ -1,4 +1,6 @@
 import json
+from datetime import date
+from decimal import Decimal
 
 import pytest
 import rfc8785
@@ -10,14 +12,17 @@ from sqai_defs.protocol.errors import ProtocolError
 from tests.support.outside import shared
 
 numbers = st.integers(-(2**53) + 1, 2**53 - 1) | st.floats(allow_nan=False, allow_infinity=False).map(lambda x: x + 0.0)
-values = st.recursive(
-    st.none() | st.booleans() | st.text() | numbers,
-    lambda inner: st.lists(inner) | st.dictionaries(st.text().map(normal_key), inner),
-    max_leaves=12,
-)
 
 
-@given(values)
+def values(texts):
+    return st.recursive(
+        st.none() | st.booleans() | texts | numbers,
+        lambda inner: st.lists(inner) | st.dictionaries(texts.map(normal_key), inner),
+        max_leaves=12,
+    )
+
+
+@given(values(st.text()) | values(st.text(st.characters(codec="ascii"))))
 def test_canonical_json_is_rfc_8785(value):
     assert canonical(value) == rfc8785.dumps(value)
 
@@ -49,9 +54,14 @@ def test_keys_are_normalized_and_values_are_not():
 
 @pytest.mark.parametrize(
     "value",
-    [-0.0, float("nan"), float("inf"), 2**53 + 1, 10**400, "\ud800", {1: 2}, {"e\u0301": 1, "\u00e9": 2}, b"", {1, 2}],
+    [
+        *(-0.0, float("nan"), float("inf"), 2**53 + 1, -(2**53) - 1, 10**400, "\ud800", {1: 2}, {"a": 2**53 + 1}),
+        *({"e\u0301": 1, "\u00e9": 2}, {"a\r": 1, "a\n": 2}, b"", {1, 2}, date(2026, 1, 1), Decimal(1)),
+    ],
     ids=lambda value: ascii(value)[:20],
 )
 def test_what_has_no_canonical_form_is_refused(value):
     with pytest.raises(ProtocolError, match="canonical|JSON|same|digits"):
         canonical([value])
+    with pytest.raises(ProtocolError):
+        canonical(value)

@@ -13,12 +13,12 @@ from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.failures import FailureClass, SlotFailure
 from sqai_defs.protocol.grants import Offer, Verdict
 from sqai_defs.protocol.usage import Usage
+from sqai_defs.tables.turns import SMALL_BYTES
 
 _FIRST_POLL_SECONDS = 0.01
 _LAST_POLL_SECONDS = 0.25
 # A large local file waits for nothing but a core, so reading more of them at once would only take more memory.
 _CORES = threading.Semaphore(os.cpu_count() or 1)
-_LARGE_BYTES = 500_000
 
 
 def polls() -> Iterator[float]:
@@ -83,7 +83,7 @@ class AttemptMeter:
                 message = f"The read didn't finish within its `timeout` of {self._timeout_ms / 1000:g}s."
                 self._end(SlotFailure(FailureClass.TRANSPORT_TIMEOUT, message, rule="host.timeout"))
             self._spent = need
-            if self._is_local and bytes and need.bytes > _LARGE_BYTES and not self._has_core:
+            if self._is_local and bytes and need.bytes > SMALL_BYTES and not self._has_core:
                 self._take_core()
 
     def refund(self, *, tokens: int = 0, cost_units: int = 0) -> None:

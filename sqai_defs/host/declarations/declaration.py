@@ -1,7 +1,7 @@
 """What a file in `sources/` may say. The docstrings are what editors show, through the JSON Schema."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +15,7 @@ from pydantic import (
 
 from sqai_defs.protocol.cid import MAX_SAFE_INTEGER
 from sqai_defs.protocol.errors import ProtocolError
+from sqai_defs.protocol.failures import Tolerable
 from sqai_defs.protocol.model import Closed
 from sqai_defs.protocol.quantities import Bytes, Count, Milliseconds, Positive, byte_count, milliseconds
 from sqai_defs.protocol.usage import Usage
@@ -72,8 +73,7 @@ def _listed(value: object) -> object:
 
 
 _Span = Annotated[Milliseconds, Field(gt=0)]
-_Tolerable = Literal["provider_unavailable", "transport_timeout", "provider_rate_limit"]
-_Failures = Annotated[list[_Tolerable], BeforeValidator(_listed, json_schema_input_type=list[_Tolerable] | _Tolerable)]
+_Failures = Annotated[list[Tolerable], BeforeValidator(_listed, json_schema_input_type=list[Tolerable] | Tolerable)]
 _Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
 _Key = Annotated[str, Field(coerce_numbers_to_str=True), WithJsonSchema({"type": ["string", "number"]})]
 _FieldType = Annotated[

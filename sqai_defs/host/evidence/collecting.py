@@ -8,6 +8,7 @@ from pydantic import Field
 from sqai_defs.host.base import Host
 from sqai_defs.host.clock import stamp
 from sqai_defs.host.evidence.records import Removal
+from sqai_defs.host.evidence.retention import removals
 from sqai_defs.host.evidence.sealing import sealed_execution
 from sqai_defs.host.evidence.stored import StoredExecution, publication_at
 from sqai_defs.host.reports import Reported
@@ -36,8 +37,8 @@ def collect(host: Host, retention: str | None, *, dry_run: bool) -> Collected:
     older_than = stamp(horizon) if horizon else ""
     results = [each for each in objects.listing("results") if horizon and each.modified < horizon.timestamp()]
     drafts = _abandoned_drafts(host)
-    rows, _ = _removable_rows(host, older_than)
-    if rows and not dry_run:
+    rows, superseded = _removable_rows(host, older_than)
+    if (rows or superseded) and not dry_run:
         # Only now is anything kept waiting. With the lock, no file is between its arrival and the ledger.
         with host.store_lock(shared=False):
             rows, superseded = _removable_rows(host, older_than)
@@ -78,11 +79,12 @@ def _abandoned_drafts(host: Host) -> list[Listed]:
 
 
 def _removable_rows(host: Host, older_than: str) -> tuple[list[Listed], list[str]]:
-    """The row files to remove, and the hashes of those among them that the ledger refers to."""
+    """The row files to remove, and the hashes to note as removed: of superseded files, lost ones included."""
     listed = list(host.store.objects.listing("rows"))
     referred, needed = set[str](), set[str]()
     with host.ledger.reading() as tables:
         partitions = {row[:2] for name in tables.collections() for row in tables.executions(name)}
+        noted = {file for removal in removals(host, tables) for file in removal.files}
     for name, key in partitions:
         with host.ledger.reading() as tables:
             files = _files(host, tables, name, key)
@@ -91,7 +93,7 @@ def _removable_rows(host: Host, older_than: str) -> tuple[list[Listed], list[str
     kept = set(map(rows_name, needed))
     removable = [each for each in listed if each.name not in kept]
     names = {each.name for each in removable}
-    return removable, sorted(file for file in referred - needed if rows_name(file) in names)
+    return removable, sorted(file for file in referred - needed if rows_name(file) in names or file not in noted)
 
 
 def _files(host: Host, tables: Tables, name: str, key: str) -> list[tuple[str, str | None]]:

@@ -7,7 +7,12 @@ from sqai_defs.host.evidence.records import Removal
 from sqai_defs.host.evidence.stored import signed
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.storage.errors import MissingFile
+from sqai_defs.storage.ledger import Tables
 from sqai_defs.storage.store import rows_name
+
+
+def removals(host: Host, tables: Tables) -> list[Removal]:
+    return [signed(host, Removal, record) for record in tables.records(tables.removals()).values()]
 
 
 def located(host: Host, files: Sequence[str], *, in_store: bool = False) -> list[str]:
@@ -18,8 +23,8 @@ def located(host: Host, files: Sequence[str], *, in_store: bool = False) -> list
         return host.store.locate(files)
     except MissingFile as missing:
         with host.ledger.reading() as tables:
-            removals = [signed(host, Removal, record) for record in tables.records(tables.removals()).values()]
-        for removal in removals:
+            noted = removals(host, tables)
+        for removal in noted:
             if missing.name in map(rows_name, removal.files):
                 raise SqaiError(
                     "removed_by_retention",

@@ -8,13 +8,11 @@ from sqai_defs.host.evidence.records import Seal
 from sqai_defs.host.evidence.stored import ReplayedExecution, StoredExecution, seal_at
 from sqai_defs.host.reports import Problem
 from sqai_defs.protocol.cid import Json
-from sqai_defs.protocol.errors import SqaiError
+from sqai_defs.protocol.errors import SqaiError, some
 from sqai_defs.protocol.evidence import make_execution_evidence
 from sqai_defs.protocol.failures import TOLERABLE, FailureClass
 from sqai_defs.storage.errors import Damaged
 from sqai_defs.storage.ledger import SealRow, Tables
-
-_MOST_NAMED = 5
 
 
 def seal_if_complete(host: Host, tables: Tables, stored: StoredExecution) -> None:
@@ -89,7 +87,7 @@ def why_unsealed(stored: StoredExecution, launch_error: Problem | None, attempts
         causes = [
             f"{name} ({outcome['failure']}: {details[name]})" for name, outcome in sorted(stored.state.outcomes.items())
         ]
-        message = f"Every slot is unavailable, and a collection needs one that succeeded: {_some(causes)}"
+        message = f"Every slot is unavailable, and a collection needs one that succeeded: {some(causes)}."
         return Problem(code="all_unavailable", message=message, slot=next(iter(stored.state.slots)))
     failed = [(name, last.failure) for name in unresolved if (last := stored.last_attempt(name)) and last.failure]
     recent = {attempt.slot for attempt in list(stored.attempts.values())[attempts_before:]}
@@ -101,10 +99,5 @@ def why_unsealed(stored: StoredExecution, launch_error: Problem | None, attempts
         return Problem(code="unfinished", message="The launch ended before it sealed. `capture` resumes it.")
     (name, failure), others = failed[0], [f"{name} ({failure.failure})" for name, failure in failed[1:]]
     subject = "Required slot" if failure.failure in TOLERABLE and stored.state.slots[name]["required"] else "Slot"
-    message = f"{subject} {name}: {failure.message}" + (f" Also failed: {_some(others)}" if others else "")
+    message = f"{subject} {name}: {failure.message}" + (f" Also failed: {some(others)}." if others else "")
     return Problem(code=failure.failure, message=message, slot=name)
-
-
-def _some(items: list[str]) -> str:
-    more = f" and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
-    return f"{', '.join(items[:_MOST_NAMED])}{more}."

@@ -113,7 +113,7 @@ def _side(host: Host, tables: Tables, row: SealRow) -> _Side:
         # One inserted row would renumber, and so "change", every row after it.
         del schema[ROW_NUMBER]
         identity = []
-    standing = {slot.source: slot.observation_completeness or slot.status for slot in seal.coverage}
+    standing = {slot.source: slot.standing for slot in seal.coverage}
     return _Side(standing, stored.results(), schema, identity)
 
 

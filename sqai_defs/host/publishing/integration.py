@@ -18,13 +18,11 @@ from sqai_defs.host.publishing.results import ResultProgram
 from sqai_defs.host.reports import PartitionReport
 from sqai_defs.protocol.cid import Json, cid
 from sqai_defs.protocol.dataset import Part, SlotCoverage
-from sqai_defs.protocol.errors import ProtocolError, SqaiError
+from sqai_defs.protocol.errors import ProtocolError, SqaiError, some
 from sqai_defs.protocol.shapes import unsealed
 from sqai_defs.protocol.union import COVERAGE_SCHEMA, make_binding, make_start_request
 from sqai_defs.protocol.values import STRING, Schema, schema_from_wire
 from sqai_defs.storage.ledger import PublicationRow, Record, SealRow, Tables
-
-_MOST_NAMED = 10
 
 
 def integrate(
@@ -144,16 +142,15 @@ def _refuse_loss(key: str, published: Sequence[SlotCoverage], candidate: Sequenc
     for old in published:
         new = now.get(old.source, SlotCoverage(old.source, "absent"))
         if rank[new.observation_completeness] < rank[old.observation_completeness]:
-            losses[old.source] = f"{old.observation_completeness} to {new.observation_completeness or new.status}"
+            losses[old.source] = f"{old.standing} to {new.standing}"
         elif (had := old.rows or 0) > (has := new.rows or 0) and not (has and new.complete):
             # A provider that has forgotten an old window answers with no rows, and calls that complete.
             losses[old.source] = f"{had:,} rows to {has:,}"
     if losses:
-        named = ", ".join(f"{name} ({change})" for name, change in list(losses.items())[:_MOST_NAMED])
-        more = f" and {len(losses) - _MOST_NAMED} more" * (len(losses) > _MOST_NAMED)
+        named = some([f"{name} ({change})" for name, change in losses.items()], most=10)
         raise SqaiError(
             "would_lose_data",
-            f"The capture of {key} is worse than what is published: {named}{more}. "
+            f"The capture of {key} is worse than what is published: {named}. "
             "The published rows stay. Recapture, or integrate with --accept-loss.",
             slot=next(iter(losses)),
         )

@@ -6,15 +6,14 @@ from functools import cached_property
 import pyarrow as pa
 
 from sqai_defs.host.publishing.duck import connect
-from sqai_defs.protocol.dataset import PARTITION_KEY, DatasetPartition, Shape, SlotCoverage
+from sqai_defs.protocol.dataset import COVERAGE_FIELDS, PARTITION_KEY, DatasetPartition, Shape, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.storage.store import RowStore
 from sqai_defs.tables.relation import observations_sql
+from sqai_defs.tables.types import arrow_type
 
 _BATCH_ROWS = 122_880
-_COVERAGE = pa.schema(
-    [(name, pa.int64() if name == "rows" else pa.string()) for name in (PARTITION_KEY, *SlotCoverage._fields)]
-)
+_COVERAGE = pa.schema({name: arrow_type(contract) for name, contract in COVERAGE_FIELDS.items()})
 
 
 class Observations:

@@ -9,8 +9,9 @@ from sqai_defs.host.clock import stamp
 from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.evidence.status import Standing
 from sqai_defs.host.publishing.published import dataset_partitions
+from sqai_defs.protocol.dataset import COVERAGE_FIELDS
 from sqai_defs.storage.ledger import Head
-from sqai_defs.tables.relation import identifier, is_complete, literal, observations_sql
+from sqai_defs.tables.relation import identifier, is_complete, literal, observations_sql, sql_type
 
 PRIVATE = "_sqai"
 """The schema of the small tables that the views are made from."""
@@ -35,9 +36,7 @@ _PUBLISHED = {
     "rows": "BIGINT",
     "missing_fields": "VARCHAR[]",
 }
-_COVERAGE = dict.fromkeys(("partition_key", "source", "status", "reason", "observation_completeness"), "VARCHAR") | {
-    "rows": "BIGINT"
-}
+_COVERAGE = {name: sql_type(contract) for name, contract in COVERAGE_FIELDS.items()}
 
 TABLES = ("calendar", "slots", "status", "published", "coverage", "heads")
 
@@ -113,7 +112,7 @@ def _calendar(host: Host, collection: Collection) -> Iterator[tuple[object, ...]
 def _table(name: str, columns: Mapping[str, str], rows: Sequence[Sequence[object]]) -> str:
     """The rows go in as one JSON text, which is far quicker to parse than as many SQL literals."""
     by_column = {column: [row[index] for row in rows] for index, column in enumerate(columns)}
-    structure = json.dumps({column: [sql_type] for column, sql_type in columns.items()})
+    structure = json.dumps({column: [kind] for column, kind in columns.items()})
     selected = ", ".join(f"unnest(data.{identifier(column)}) AS {identifier(column)}" for column in columns)
     data = f"from_json_strict({literal(json.dumps(by_column))}, {literal(structure)})"
     return f"CREATE OR REPLACE TABLE {name} AS SELECT {selected} FROM (SELECT {data} AS data)"
