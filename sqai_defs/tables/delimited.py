@@ -42,11 +42,15 @@ class _Grammar:
     def __init__(self, delimiter: str) -> None:
         self.delimiter = delimiter
         mark = re.escape(delimiter.encode())
-        cell = rb'(?:"[^"]*+(?:""[^"]*+)*+" *+|(?!")[^%b\r\n]*+)' % mark
+        quoted = rb'"[^"]*+(?:""[^"]*+)*+"'
+        cell = rb'(?:%b *+|(?!")[^%b\r\n]*+)' % (quoted, mark)
         if delimiter == " ":
             cell = cell.replace(b" *+", b"")
         self.record = re.compile(rb"%b(?:%b%b)*+(?:\r\n|\n|\r)" % (cell, mark, cell))
         self._cell = re.compile(rb"(%b)%b" % (cell, mark))
+        self._quoted = re.compile(
+            rb'(?<![^%b\r\n])%b|(?<=%b) "((?:[^"\r\n]|"")*+)"(?![^%b\r\n])' % (mark, quoted, mark, mark)
+        )
         self._beside_quote = np.zeros(256, np.bool_)
         self._beside_quote[[_QUOTE, _LF, _CR, ord(delimiter)]] = True
 
@@ -56,6 +60,12 @@ class _Grammar:
             return line.decode().split(mark)
         cells = [cell.decode() for cell in self._cell.findall(line + mark.encode())]
         return [cell.rstrip()[1:-1].replace('""', '"') if cell.startswith('"') else cell for cell in cells]
+
+    def with_spaces_inside(self, records: bytes) -> bytes:
+        """`a, "b"` as `a," b"`, since a quote opens a cell only right after the delimiter."""
+        if b' "' not in records:
+            return records
+        return self._quoted.sub(lambda cell: cell[0] if cell[1] is None else b'" %b"' % cell[1], records)
 
     def whole_records(self, data: bytes) -> int:
         """How many leading bytes are complete, well-formed records."""
@@ -104,7 +114,8 @@ def _first_lines(head: bytes, grammar: _Grammar) -> Iterator[_Header]:
         if is_too_wide and not start:
             raise limits.exceeded(f"The header has more than the limit of {limits.COLUMNS} columns.")
         start = match.end()
-        yield _Header(grammar, grammar.cells(match[0]) if match.re is grammar.record and not is_too_wide else [], start)
+        is_header = match.re is grammar.record and not is_too_wide
+        yield _Header(grammar, grammar.cells(grammar.with_spaces_inside(match[0])) if is_header else [], start)
 
 
 def _find_header(head: bytes, place: str, wanted: Wanted, delimiters: str, header_row: int | None) -> _Header:
@@ -203,7 +214,9 @@ class _Body:
         if self._is_spaced and not self.rows:
             # "a, b" in the header and in the first row: the space belongs to the delimiter.
             first = next((cells for _, cells in self._records(records, 0)), [])
-            self._is_spaced = all(cell[:1] in ("", " ") for cell in first[1:])
+            self._is_spaced = any(cell.startswith(" ") for cell in first[1:]) or not any(first[1:])
+        if self._is_spaced:
+            records = self._grammar.with_spaces_inside(records)
         with turn(size=len(records)):
             table, is_ragged = self._parse(records, sorted(set(self.positions.values())) or [0])
             if self._width > 1 and _blank_rows(table).any():

@@ -355,3 +355,20 @@ def test_only_a_file_that_shows_it_has_no_rows_is_complete(read_file):
     empties = {"csv": ",".join(SCHEMA), "json": "[]", "xlsx": workbook(list(SCHEMA)), "parquet": saved.getvalue()}
     for extension, data in empties.items():
         assert (rows := read_file(data, f"t.{extension}")) == [] and not rows.partial
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ('a, b, c\n1, x,"y, z"\n2, w, v\n', [("1", "x", "y, z"), ("2", "w", "v")]),
+        ('"a", "b", "c"\r\n"1", "x, ""y""", ""\r\n', [("1", 'x, "y"', "")]),
+        (
+            'a, b, c\n1, "5 inch, x\n2, "big" one,"k, ""l"", m"\n',
+            [("1", '"5 inch', "x"), ("2", '"big" one', 'k, "l", m')],
+        ),
+        ('a,b,c\n1, x, "y"\n', [("1", " x", ' "y"')]),
+        ("a, b, c\n1,x,y\n2, w,v\n", [("1", "x", "y"), ("2", " w", "v")]),
+    ],
+)
+def test_a_space_belongs_to_the_delimiter_where_the_header_and_first_row_have_it(read_file, text, rows):
+    assert read_file(text, "t.csv", schema=dict.fromkeys("abc", "string")) == rows
