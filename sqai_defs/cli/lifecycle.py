@@ -89,14 +89,7 @@ def reconcile(collection: str, partition: Keys, force: bool) -> int:
 @common
 def status(collection: str | None, partition: Keys) -> None:
     """Show which slots each partition has, and what is missing."""
-    from sqai_defs.host.publishing.stranded import stranded
-
-    project = open_project()
-    report = project.status(collection, partition)
-    for name in dict.fromkeys(each.collection for each in report.partitions if each.binding_cid):
-        keys = None if partition is None else [each.partition for each in report.partitions if each.collection == name]
-        report.notes += [f"{name}: {warning}" for warning in stranded(project, project.collection(name), keys)]
-    show(report, displays.status)
+    show(open_project().status(collection, partition), displays.status)
 
 
 @click.command()

@@ -9,6 +9,7 @@ from sqai_defs.host.base import Host
 from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.evidence.sealing import find_seal
 from sqai_defs.host.evidence.status import reports, standings
+from sqai_defs.host.publishing.stranded import stranded
 from sqai_defs.host.reports import Failed, PartitionReport, Problem, Report
 from sqai_defs.protocol.errors import SqaiError, UsageError
 
@@ -67,7 +68,8 @@ class Project(Host):
         declared = self.collection(collection)
         options = LaunchOptions("recapture", [slots] if isinstance(slots, str) else slots)
         if partition is None and not slots and declared.partitions.kind != "none":
-            keys = [each.partition for each in self.status(collection).partitions if each.can_be_recaptured]
+            found = reports(self, declared, standings(self, collection, self.known_keys(declared)))
+            keys = [each.partition for each in found if each.can_be_recaptured]
         else:
             keys = self.select(declared, partition)
         return self._launch(declared, keys, options)
@@ -114,11 +116,13 @@ class Project(Host):
 
     def status(self, collection: str | None = None, partition: Selection = None) -> Report:
         """Where the partitions stand. By default, every expected one of every collection."""
-        found = []
+        report = Report()
         for declared in map(self.collection, [collection] if collection else self.collection_names()):
             keys = self.known_keys(declared) if partition is None else self.select(declared, partition)
-            found += reports(self, declared, standings(self, declared.name, keys))
-        return Report(partitions=found)
+            report.partitions += reports(self, declared, standings(self, declared.name, keys))
+            warnings = stranded(self, declared, None if partition is None else keys)
+            report.notes += [f"{declared.name}: {warning}" for warning in warnings]
+        return report
 
     def check(self, collection: str | None = None) -> "CheckReport":
         """Admit the policy, the declarations and their slots, without reading any provider."""

@@ -90,7 +90,7 @@ def _behind_text(collection: str, is_newest: bool) -> str:
 
 
 def _repeats(project: Project, collection: Collection, published: DatasetPartition) -> dg.AssetCheckResult:
-    from sqai_defs.orchestration.repeats import find_repeats
+    from sqai_defs.host.publishing.repeats import find_repeats
 
     found = find_repeats(project, collection, published)
     text = f"{found.rows:,} rows are also in {'a neighbouring' if published.window else 'another'} partition."
