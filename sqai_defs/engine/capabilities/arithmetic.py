@@ -52,6 +52,15 @@ def centered(values: Array) -> Array:
     return values - average(values)
 
 
+def squared_deviations(values: Array) -> float:
+    return total(np.square(centered(values)))
+
+
+def near_one(values: Array) -> Array:
+    """The values in a unit in which the largest is near 1. The unit is a power of two, so no digit changes."""
+    return np.asarray(np.ldexp(values, -math.frexp(np.abs(values).max())[1]))
+
+
 def varying(values: Array) -> Array:
     """The values, unless they are all equal: rounding noise would then pass for a spread."""
     require_defined((values.min(axis=0) < values.max(axis=0)).all(), "It is undefined when all values are equal.")

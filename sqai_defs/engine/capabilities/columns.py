@@ -10,11 +10,12 @@ from sqai_defs.engine.capabilities.kinds import Array, Categories, Column, Field
 from sqai_defs.engine.capabilities.libraries import arrow, compute
 from sqai_defs.engine.capabilities.refusals import invalid, require, require_within
 from sqai_defs.engine.capabilities.results import to_json
+from sqai_defs.engine.capabilities.rounding import EXACT_DIGITS
 
 MAX_FIELDS = 200
 COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 
-_EXACT_DIGITS = 15
+_TINY = 1e-135
 _ELEMENTS: dict[str, Any] = {"number": float, "flag": bool, "date": date, "text": str, "label": Label}
 _FIELD_TYPES = {
     "number": ["number", "decimal", "boolean"],
@@ -36,6 +37,17 @@ def field_types(column: Column) -> list[str]:
 
 def row_count(value: Any) -> int:
     return len(value[0] if isinstance(value, Categories | Fields) else value)
+
+
+def is_tiny(value: Any) -> bool:
+    """Whether an argument is a column of numbers, or holds one, whose squared differences could all underflow."""
+    numbers = value.values if isinstance(value, Fields) else value
+    if not isinstance(numbers, np.ndarray) or numbers.dtype.kind != "f" or not len(numbers):
+        return False
+    if numbers.ndim == 1 and abs(numbers[0]) >= _TINY:  # Most columns need no pass over their rows.
+        return False
+    sizes = np.abs(numbers).max(axis=0)
+    return bool(((sizes > 0) & (sizes < _TINY)).any())
 
 
 def from_literal(column: Column, name: str, items: list[Any]) -> Any:
@@ -91,7 +103,8 @@ def _from_field(column: Column, name: str, field: Any) -> Any:
             return field.to_pylist()
     distinct = compute.unique(field).drop_null().sort()
     codes = np.nan_to_num(_floats(compute.index_in(field, value_set=distinct)), nan=-1).astype(np.int64)
-    return Categories(codes, _names(distinct))
+    times = "dates" if arrow.types.is_date(field.type) else "timestamps"
+    return Categories(codes, _names(distinct), times if arrow.types.is_temporal(field.type) else None)
 
 
 def _names(distinct: Any) -> list[Label]:
@@ -104,7 +117,7 @@ def _names(distinct: Any) -> list[Label]:
 def _floats(field: Any) -> Array:
     if arrow.types.is_decimal(field.type):
         # Arrow's own cast can miss the nearest float, and then a decimal column would differ from its literals.
-        if field.type.precision <= _EXACT_DIGITS:
+        if field.type.precision <= EXACT_DIGITS:
             narrow = field.cast(arrow.decimal64(field.type.precision, field.type.scale))
             digits = arrow.chunked_array([chunk.view(arrow.int64()) for chunk in narrow.chunks], arrow.int64())
             return _floats(digits) / float(10**field.type.scale)

@@ -19,7 +19,7 @@ from sqai_defs.engine.capabilities import columns, rows
 from sqai_defs.engine.capabilities.kinds import Column
 from sqai_defs.engine.capabilities.libraries import one_quiet_thread
 from sqai_defs.engine.capabilities.refusals import invalid, require_rows, require_within, undefined
-from sqai_defs.engine.capabilities.results import NOT_FINITE, to_json
+from sqai_defs.engine.capabilities.results import NOT_FINITE, TOO_SMALL, to_json
 from sqai_defs.engine.capabilities.spelling import alternatives, spell
 from sqai_defs.protocol.cid import Json
 from sqai_defs.protocol.errors import SqaiError
@@ -130,16 +130,18 @@ class Declared:
         for names in self._reordered:
             if given := [name for name in names if values[name] is not None]:
                 values.update(zip(given, rows.in_fixed_order([values[name] for name in given]), strict=True))
+        tiny = any(map(columns.is_tiny, values.values()))
         if self._seeded:
             values["rng"] = np.random.Generator(np.random.PCG64(seed))
         try:
-            # An overflow must stop the run: dividing by its infinity would give a finite, wrong answer.
+            # An overflow must stop the run: dividing by its infinity would give a finite, wrong answer. An underflow
+            # is harmless beside larger values, but if a whole column is tiny, its squares would all pass for zero.
             with one_quiet_thread() if self.determinism == "pinned" else nullcontext():  # noqa: SIM117
-                with np.errstate(all="ignore", over="raise"):
+                with np.errstate(all="ignore", over="raise", under="raise" if tiny else "ignore"):
                     return to_json(self.function(**values))
         except (ArithmeticError, ValueError) as error:
             # A library's own message might quote the data.
-            raise undefined(NOT_FINITE) from error
+            raise undefined(TOO_SMALL if tiny and isinstance(error, FloatingPointError) else NOT_FINITE) from error
 
     def _check_size(self, name: str, count: int, width: int) -> None:
         if not self.min_rows <= count <= self._max_rows or count * width > MAX_CELLS:

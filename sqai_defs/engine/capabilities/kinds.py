@@ -20,6 +20,8 @@ class Categories(NamedTuple):
 
     codes: Array
     names: list[Label]
+    times: str | None = None
+    """Whether the names are of bound dates or of bound timestamps."""
 
     @property
     def counts(self) -> Array:
@@ -29,6 +31,8 @@ class Categories(NamedTuple):
         """The names in a form that equals those of `other` wherever the values do."""
         alike = isinstance(self.names[0], str) == isinstance(other.names[0], str)
         require(alike, "One column holds text and the other numbers, so no value could match.")
+        alike = len({self.times, other.times} - {None}) < 2
+        require(alike, "One column holds dates and the other timestamps, so no value could match. Bucket by `day`.")
         if any(isinstance(name, float) for name in other.names):
             return [float(name) for name in self.names]
         return self.names

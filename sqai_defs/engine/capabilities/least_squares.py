@@ -51,7 +51,12 @@ def least_squares(design: Array, target: Array) -> Solution:
     return Solution(coefficients, target - design @ coefficients, inverse @ inverse.T)
 
 
+def is_perfect(residuals: Array, target: Array) -> bool:
+    """Whether a fit leaves nothing but rounding errors."""
+    return bool(np.abs(residuals).max() <= 1e-12 * np.abs(target).max())
+
+
 def with_noise(solution: Solution, target: Array) -> Solution:
     """The solution, unless it fits perfectly: a test would then be judging rounding errors."""
-    require_defined(np.abs(solution.residuals).max() > 1e-12 * np.abs(target).max(), "A perfect fit can't be tested.")
+    require_defined(not is_perfect(solution.residuals, target), "A perfect fit can't be tested.")
     return solution

@@ -1,6 +1,7 @@
 """The descriptions that simulations run: uncertain inputs, and an outcome as a sum of products. None holds code."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -72,8 +73,12 @@ class Poisson(Distribution):
 
     def quantile(self, u: Array) -> Any:
         # A table of the distribution function is a hundred times as fast as inverting it for each draw.
-        counts = np.arange(int(self.mean + 10 * math.sqrt(self.mean) + 30))
-        return np.searchsorted(scipy.special.pdtr(counts, self.mean), u).astype(np.float64)
+        counts = range(int(self.mean + 10 * math.sqrt(self.mean) + 30))
+        first, last = (
+            bisect_left(counts, end, key=lambda count: scipy.special.pdtr(count, self.mean))
+            for end in (u.min(), u.max())
+        )
+        return float(first) + np.searchsorted(scipy.special.pdtr(np.arange(first, last), self.mean), u)
 
 
 class Bernoulli(Distribution):

@@ -14,7 +14,7 @@ _UNITS = {"day": ("D", 1, 0), "week": ("D", 7, 3), "month": ("M", 1, 0), "quarte
 
 def numbers(dates: Array, unit: Unit) -> Array:
     base, length, phase = _UNITS[unit]
-    return (dates.astype(f"datetime64[{base}]").astype(np.int64) + phase) // length
+    return np.asarray((dates.astype(f"datetime64[{base}]").astype(np.int64) + phase) // length)
 
 
 def starts(periods: Array, unit: Unit) -> Array:

@@ -47,13 +47,14 @@ sq.search_capabilities("monthly mortgage payment")[0].signature
 
 Numbers are computed as float64, bound decimals included. A bound boolean counts as 1 or 0, and a bound timestamp as its
 date in UTC; for local dates, bind a nested query with a `day` bucket.
-No result holds NaN or infinity. An example lists the `args`.
+Ties, boundaries and zero divisors follow the decimals as written: 0.3 - 0.1 ties with 0.4 - 0.2 in `wilcoxon`, and 0.1,
+0.2 and -0.3 have no `share_of_total`. No result holds NaN or infinity. An example lists the `args`.
 
 | Code | Cause |
 |---|---|
 | `invalid_argument` | A wrong name, type or bound, or arguments that don't fit together. |
 | `insufficient_data` | Too few rows or groups. |
-| `undefined_result` | These values have no answer, such as the correlation of a constant, or it overflows. |
+| `undefined_result` | These values have no answer, such as a constant's correlation, or float64 can't find it. |
 | `limit_exceeded` | The input is past a bound. |
 | `seed_required` | A simulation has no `seed`. |
 

@@ -12,6 +12,7 @@ from sqai_defs.engine.capabilities.refusals import undefined
 from sqai_defs.protocol.cid import MAX_SAFE_INTEGER
 
 NOT_FINITE = "The result is undefined or too large for these values. Look for constant input or a zero divisor."
+TOO_SMALL = "These values are too close to zero to compute with. Give them in a smaller unit."
 
 
 def to_json(value: Any) -> Any:

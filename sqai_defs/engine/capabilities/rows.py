@@ -29,7 +29,7 @@ def in_fixed_order(columns: Sequence[Any]) -> list[Any]:
         order = np.argsort(keys)
         ordered = [array[order] for array in arrays]
     return [
-        type(column)(array, column.names) if isinstance(column, Categories | Fields) else array  # type: ignore[arg-type]
+        type(column)._make([array, *column[1:]]) if isinstance(column, Categories | Fields) else array
         for column, array in zip(columns, ordered, strict=True)
     ]
 

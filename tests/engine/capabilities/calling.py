@@ -8,6 +8,7 @@ import pyarrow as pa
 from sqai_defs.engine.capabilities.contract import load_contract
 from sqai_defs.engine.engine import Engine
 from sqai_defs.protocol.policy import Policy
+from tests.engine.capabilities.oracles.cases import plain
 
 CONTRACT = load_contract()
 SEED = 42
@@ -23,6 +24,11 @@ def compute(engine, name, args=(), kwargs=None, **more):
     capability = CONTRACT.get(name)
     request = {"module": capability.module, "function": capability.function, "args": args, "kwargs": kwargs}
     return engine.ask({"kind": "computation", "seed": SEED if capability.seeded else None} | request | more)
+
+
+def value(name, *args, **kwargs):
+    """The result for literals, with no engine in between."""
+    return CONTRACT.get(name).prepare(plain(args), kwargs, (), SEED).run({})
 
 
 def as_fields(parameter, literal):

@@ -14,6 +14,7 @@ from sqai_defs.engine.capabilities.least_squares import least_squares
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers
 from sqai_defs.engine.capabilities.refusals import require_defined, require_rows
+from sqai_defs.engine.capabilities.rounding import EPSILON
 
 
 class Outliers(NamedTuple):
@@ -128,8 +129,9 @@ def benford(values: Numbers) -> Benford:
     """Counts of the leading digits 1 to 9, zeros aside, and a chi-squared test against Benford's law."""
     sizes = np.abs(values[values != 0])
     require_rows(len(sizes), 1, "value that isn't zero")
-    # The nudge keeps 0.3, which is a hair less in binary, among the threes.
-    digits = (10 ** ((np.log10(sizes) + 1e-13) % 1)).astype(np.int64)
-    counts = np.bincount(digits, minlength=10)[1:]
+    decades = range(int(np.log10(sizes.min())) - 1, int(np.log10(sizes.max())) + 2)
+    # The nudge keeps 0.7 + 0.1, which is a hair less in binary, among the eights.
+    starts = np.array([float(f"{digit}e{decade}") for decade in decades for digit in range(1, 10)]) * (1 - 2 * EPSILON)
+    counts = np.bincount((np.searchsorted(starts, sizes, "right") - 1) % 9, minlength=9)
     test = hypothesis.chi2_goodness_of_fit(counts, np.log10(1 + 1 / np.arange(1, 10)))
     return Benford(counts, test.statistic, test.p_value)

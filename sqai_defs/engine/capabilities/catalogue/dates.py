@@ -29,7 +29,7 @@ def _calendar(holidays: list[date] | None, weekend: Weekend) -> np.busdaycalenda
 
 
 def _day_of_month(dates: Array) -> Array:
-    return (dates - period_start(dates, "month")).astype(np.int64) + 1
+    return days_between(period_start(dates, "month"), dates) + 1
 
 
 @exact(STARTS, ENDS, per_row=True)

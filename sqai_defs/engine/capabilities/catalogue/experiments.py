@@ -8,18 +8,15 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from sqai_defs.engine.capabilities.arithmetic import average, centered, ratio, total, varying
+from sqai_defs.engine.capabilities.arithmetic import average, centered, ratio, squared_deviations, varying
 from sqai_defs.engine.capabilities.catalogue import hypothesis, stats, stats_pairs
 from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.examples import OUTCOMES, PAIRED, VALUES
 from sqai_defs.engine.capabilities.kinds import Count, Flags, Level, Numbers, Positive, Probability, Sample, Size
+from sqai_defs.engine.capabilities.least_squares import is_perfect
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Interval
 from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows
-
-
-def _critical(confidence: float) -> float:
-    return float(scipy.special.ndtri((1 + confidence) / 2))
 
 
 def _rate(successes: int, trials: int) -> float:
@@ -30,10 +27,8 @@ def _rate(successes: int, trials: int) -> float:
 @pinned(VALUES, min_rows=2)
 def mean_interval(values: Numbers, confidence: Level = 0.95) -> Interval:
     """Confidence interval of a mean, from Student's t."""
-    mean, reach = (
-        average(values),
-        scipy.special.stdtrit(len(values) - 1, (1 + confidence) / 2) * stats.standard_error(values),
-    )
+    mean = average(values)
+    reach = scipy.special.stdtrit(len(values) - 1, (1 + confidence) / 2) * stats.standard_error(values)
     return Interval(mean, mean - reach, mean + reach)
 
 
@@ -42,9 +37,12 @@ def proportion_interval(
     successes: Count, trials: Size, confidence: Level = 0.95, method: Literal["wilson", "exact"] = "wilson"
 ) -> Interval:
     """Confidence interval of a rate: Wilson's score interval, or the exact Clopper-Pearson one."""
-    return Interval(
-        _rate(successes, trials), *scipy.stats.binomtest(successes, trials).proportion_ci(confidence, method)
-    )
+    rate, failures, tail = _rate(successes, trials), trials - successes, (1 - confidence) / 2
+    if method == "wilson":
+        return Interval(rate, *scipy.stats.binomtest(successes, trials).proportion_ci(confidence, method))
+    # scipy's own search stops at an absolute tolerance, which swamps a rare rate.
+    low = scipy.special.betaincinv(successes, failures + 1, tail) if successes else 0.0
+    return Interval(rate, low, scipy.special.betainccinv(successes + 1, failures, tail) if failures else 1.0)
 
 
 @pinned(12, 400)
@@ -76,7 +74,7 @@ def ab_test(
     a, b = _rate(control_successes, control_trials), _rate(treatment_successes, treatment_trials)
     pooled = _rate(control_successes + treatment_successes, control_trials + treatment_trials)
     z = ratio(b - a, math.sqrt(pooled * (1 - pooled) * (1 / control_trials + 1 / treatment_trials)), "the variance")
-    reach = _critical(confidence) * math.sqrt(a * (1 - a) / control_trials + b * (1 - b) / treatment_trials)
+    reach = hypothesis.critical_z(confidence) * math.sqrt(a * (1 - a) / control_trials + b * (1 - b) / treatment_trials)
     p_value = hypothesis.tail_probability(scipy.special.ndtr, z, "two-sided")
     return AbTest(a, b, b / a - 1 if a else None, Interval(b - a, b - a - reach, b - a + reach), z, p_value)
 
@@ -100,7 +98,7 @@ def bayesian_ab_test(
 
 
 def _log_interval(estimate: float, variance: float, confidence: float) -> Interval:
-    factor = math.exp(_critical(confidence) * math.sqrt(variance))
+    factor = math.exp(hypothesis.critical_z(confidence) * math.sqrt(variance))
     return Interval(estimate, estimate / factor, estimate * factor)
 
 
@@ -141,7 +139,7 @@ def _spreads(a: float, b: float) -> tuple[float, float]:
 def power_proportions(control_rate: Level, treatment_rate: Level, n: Size, alpha: Level = 0.05) -> float:
     """Chance that a z test with n units in each group detects the difference between two rates."""
     null, actual = _spreads(control_rate, treatment_rate)
-    shift, bar = (treatment_rate - control_rate) * math.sqrt(n), _critical(1 - alpha) * null
+    shift, bar = (treatment_rate - control_rate) * math.sqrt(n), hypothesis.critical_z(1 - alpha) * null
     return float(scipy.special.ndtr((shift - bar) / actual) + scipy.special.ndtr((-shift - bar) / actual))
 
 
@@ -174,7 +172,7 @@ def sample_size_means(effect_size: float, power: Level = 0.8, alpha: Level = 0.0
 @pinned(0.03)
 def sample_size_survey(margin: Level, confidence: Level = 0.95, p: Level = 0.5, population: Size | None = None) -> int:
     """Respondents needed to estimate a proportion within a margin of error, by Cochran's formula."""
-    n = p * (1 - p) * (_critical(confidence) / margin) ** 2
+    n = p * (1 - p) * (hypothesis.critical_z(confidence) / margin) ** 2
     return math.ceil(n / (1 + (n - 1) / population) if population else n)
 
 
@@ -192,7 +190,7 @@ def minimum_detectable_effect(control_rate: Level, n: Size, power: Level = 0.8, 
 @exact(VALUES, PAIRED, min_rows=2)
 def cohens_d(control: Sample, treatment: Sample) -> float:
     """Difference in means, treatment minus control, in pooled standard deviations."""
-    squares = total(np.square(centered(control))) + total(np.square(centered(treatment)))
+    squares = squared_deviations(control) + squared_deviations(treatment)
     pooled = math.sqrt(squares / (len(control) + len(treatment) - 2))
     return ratio(average(treatment) - average(control), pooled, "the variance")
 
@@ -225,7 +223,7 @@ def difference_in_differences(
     cells = [outcome[(treated == t) & (after == a)] for t in (False, True) for a in (False, True)]
     require_rows(min(map(len, cells)), 1, "row in each group, both before and after")
     effect = (average(cells[3]) - average(cells[2])) - (average(cells[1]) - average(cells[0]))
-    variance = math.fsum(total(np.square(centered(cell))) for cell in cells) / (len(outcome) - 4)
+    variance = math.fsum(map(squared_deviations, cells)) / (len(outcome) - 4)
     error = math.sqrt(variance * math.fsum(1 / len(cell) for cell in cells))
     return hypothesis.student(effect, error, len(outcome) - 4, "two-sided", confidence)
 
@@ -235,5 +233,6 @@ def cuped(outcome: Numbers, covariate: Numbers, treated: Flags, confidence: Leve
     """Welch test of a treatment after removing what a pre-experiment covariate explains of the outcome."""
     slope = stats_pairs.covariance(outcome, covariate) / stats.variance(varying(covariate))
     adjusted = outcome - slope * centered(covariate)
+    require_defined(not is_perfect(centered(adjusted), centered(outcome)), "`covariate` explains all of `outcome`.")
     require_rows(int(min(treated.sum(), (~treated).sum())), 2, "rows in each group")
     return hypothesis.t_test(adjusted[treated], adjusted[~treated], confidence=confidence)

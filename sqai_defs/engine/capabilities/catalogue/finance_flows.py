@@ -10,9 +10,11 @@ from sqai_defs.engine.capabilities.examples import DAYS, FLOWS
 from sqai_defs.engine.capabilities.kinds import Array, Dates, Numbers, Rate
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.refusals import require, require_defined
+from sqai_defs.engine.capabilities.rounding import EPSILON
 
 MAX_FLOWS = 100_000
 
+_ONE_SIGN = "A rate of return needs both a negative and a positive cash flow."
 # Candidate values of log(1 + rate), densest near zero.
 _GROWTH_GRID = np.sinh(np.linspace(-9, 9, 1200)) / 100
 
@@ -26,11 +28,11 @@ def npv(rate: Rate, cash_flows: Numbers) -> float:
     return value
 
 
-def rate_of_return(flows: Array, times: Array, guess: float | None = None) -> float:
+def _rate_of_return(flows: Array, times: Array, guess: float | None = None) -> float:
     """The rate at which flows, in order of time, have no net present value."""
     flows, times = flows[flows != 0], times[flows != 0]
     sign_changes = np.count_nonzero(np.diff(np.sign(flows)))
-    require_defined(sign_changes, "A rate of return needs both a negative and a positive cash flow.")
+    require_defined(sign_changes, _ONE_SIGN)
 
     def scaled_value(growth: float) -> float:
         # Valuing at the end that shrinks every other flow keeps the sign, and can't overflow.
@@ -49,7 +51,7 @@ def rate_of_return(flows: Array, times: Array, guess: float | None = None) -> fl
 @pinned(FLOWS, ordered=True, min_rows=2, max_rows=MAX_FLOWS)
 def irr(cash_flows: Numbers, guess: Rate | None = None) -> float:
     """Internal rate of return per period. If several rates fit, `guess` is needed and picks the nearest."""
-    return rate_of_return(cash_flows, np.arange(len(cash_flows)), guess)
+    return _rate_of_return(cash_flows, np.arange(len(cash_flows)), guess)
 
 
 def _years_since_first(dates: Array) -> Array:
@@ -66,14 +68,21 @@ def xnpv(rate: Rate, cash_flows: Numbers, dates: Dates) -> float:
 def xirr(cash_flows: Numbers, dates: Dates, guess: Rate | None = None) -> float:
     """Annual internal rate of return of cash flows on any dates, with 365-day years."""
     times, day = np.unique(_years_since_first(dates), return_inverse=True)
-    return rate_of_return(np.bincount(day, cash_flows), times, guess)
+    flows = np.bincount(day, cash_flows)
+    # What rounding leaves of a day's flows that cancel would count as a change of sign.
+    flows[np.abs(flows) <= EPSILON * np.bincount(day) * np.bincount(day, np.abs(cash_flows))] = 0
+    return _rate_of_return(flows, times, guess)
 
 
 @pinned(FLOWS, 0.08, 0.1, ordered=True, min_rows=2)
 def mirr(cash_flows: Numbers, finance_rate: Rate, reinvest_rate: Rate) -> float:
     """Modified internal rate of return: outflows are financed at one rate and inflows reinvested at another."""
+    require_defined(cash_flows.min() < 0 < cash_flows.max(), _ONE_SIGN)
     inflows, outflows = npv(reinvest_rate, cash_flows.clip(min=0)), -npv(finance_rate, cash_flows.clip(max=0))
-    require_defined(inflows and outflows, "A rate of return needs both a negative and a positive cash flow.")
+    require_defined(
+        min(inflows, outflows) > 1e-300 and inflows / outflows > 1e-300,
+        "Over this many periods, these rates compound beyond what can be computed. Give rates per period.",
+    )
     return math.pow(inflows / outflows, 1 / (len(cash_flows) - 1)) * (1 + reinvest_rate) - 1
 
 

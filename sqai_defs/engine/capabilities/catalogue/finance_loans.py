@@ -10,6 +10,7 @@ from sqai_defs.engine.capabilities.catalogue import finance_flows
 from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.kinds import Array, Count, NonNegative, Positive, Rate, Size, Steps
 from sqai_defs.engine.capabilities.refusals import require, require_defined
+from sqai_defs.engine.capabilities.rounding import net
 
 When = Literal["end", "begin"]
 
@@ -64,8 +65,8 @@ def ppmt(rate: Rate, period: Size, periods: Size, present_value: float) -> float
 @pinned(0.01, -100, 2000)
 def nper(rate: Rate, payment: float, present_value: float, future_value: float = 0, when: When = "end") -> float:
     """Number of periods that level payments take to repay a loan or reach a goal, with Excel's signs."""
-    net = payment * (1 + rate * (when == "begin")) + present_value * rate
-    linear = ratio(-(present_value + future_value), net, "the payment net of interest")
+    repaid = net([payment * (1 + rate * (when == "begin")), present_value * rate])
+    linear = ratio(-(present_value + future_value), repaid, "the payment net of interest")
     require_defined(linear >= 0 and linear * rate > -1, "These payments never get there. Money paid out is negative.")
     return math.log1p(linear * rate) / math.log1p(rate) if rate else linear
 

@@ -6,6 +6,7 @@ from sqai_defs.engine.capabilities.arithmetic import ratio, total
 from sqai_defs.engine.capabilities.declare import exact
 from sqai_defs.engine.capabilities.kinds import NonNegative, Numbers, Positive, Probability, Rate
 from sqai_defs.engine.capabilities.refusals import require_defined
+from sqai_defs.engine.capabilities.rounding import net
 
 
 @exact(1000, 600)
@@ -36,7 +37,8 @@ def break_even_units(fixed_costs: NonNegative, price: Positive, variable_cost: N
 @exact(1000, 400, 350)
 def operating_leverage(revenue: float, variable_costs: float, fixed_costs: float) -> float:
     """Contribution over operating profit: the percentage that profit moves when sales move by one percent."""
-    return ratio(revenue - variable_costs, revenue - variable_costs - fixed_costs, "operating profit")
+    require_defined(net([revenue, -variable_costs, -fixed_costs]), "It is undefined because operating profit is zero.")
+    return (revenue - variable_costs) / (revenue - variable_costs - fixed_costs)
 
 
 @exact(600, 400, 0.1, 0.05, 0.25)
@@ -171,6 +173,6 @@ def price_volume_mix(
 ) -> Bridge:
     """Splits a change in revenue over products into price (at new quantities), volume (at the old mix) and mix."""
     old, at_old_prices = total(old_prices * old_quantities), total(old_prices * new_quantities)
-    volume = old * (ratio(total(new_quantities), total(old_quantities), "the old quantity") - 1)
+    volume = old * (ratio(total(new_quantities), net(old_quantities), "the old quantity") - 1)
     new = total(new_prices * new_quantities)
     return Bridge(new - at_old_prices, volume, at_old_prices - old - volume, new - old)

@@ -1,18 +1,18 @@
-"""Forecasts of an evenly spaced series, and measures of their error."""
+"""Forecasts of an evenly spaced series."""
 
 import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from sqai_defs.engine.capabilities.arithmetic import average, ratio, total
-from sqai_defs.engine.capabilities.catalogue import stats, timeseries, timeseries_windows
+from sqai_defs.engine.capabilities.arithmetic import average, total
+from sqai_defs.engine.capabilities.catalogue import hypothesis, stats, timeseries, timeseries_windows
 from sqai_defs.engine.capabilities.declare import exact, pinned
-from sqai_defs.engine.capabilities.examples import PAIRED, QUARTERS, VALUES
+from sqai_defs.engine.capabilities.examples import QUARTERS
 from sqai_defs.engine.capabilities.kinds import (
     Array,
     Lags,
@@ -21,18 +21,15 @@ from sqai_defs.engine.capabilities.kinds import (
     Numbers,
     Period,
     Probability,
-    Sample,
     Size,
     Smoothing,
     Steps,
 )
 from sqai_defs.engine.capabilities.least_squares import lagged, least_squares, with_intercept
 from sqai_defs.engine.capabilities.libraries import scipy
-from sqai_defs.engine.capabilities.refusals import require, require_rows, require_within
+from sqai_defs.engine.capabilities.refusals import require_rows
 
 MAX_FITTED_ROWS = 5_000
-MAX_BACKTEST_ROWS = 20_000
-"""Rows times folds."""
 
 
 def _ahead(horizon: int) -> Array:
@@ -78,7 +75,7 @@ class Smoothed(NamedTuple):
     rmse: float
 
 
-def _smoothed(model: Callable[..., tuple[float, Array]], rows: int, **stated: float | None) -> Smoothed:
+def _smoothed(model: Callable[..., tuple[float, Array]], predicted: Array, **stated: float | None) -> Smoothed:
     """Runs a model that gives its squared one-step error and forecast, choosing unstated parameters to minimize it."""
     free = [name for name, value in stated.items() if value is None]
 
@@ -91,10 +88,14 @@ def _smoothed(model: Callable[..., tuple[float, Array]], rows: int, **stated: fl
         return math.log(error + 1e-300) if error < 1e300 else 700
 
     best = min(itertools.product((0.1, 0.5, 0.9), repeat=len(free)), key=loss)
+    size = stats.rms(predicted)
     if free:
-        best = scipy.optimize.minimize(loss, best, method="L-BFGS-B", bounds=[(1e-4, 1 - 1e-4)] * len(free)).x
+        # Where the values dwarf the errors, the default slopes, from tiny steps, would be all rounding.
+        noisy = size > 1000 * math.sqrt(model(**completed(best))[0] / len(predicted))
+        bounds = [(1e-4, 1 - 1e-4)] * len(free)
+        best = scipy.optimize.minimize(loss, best, method="L-BFGS-B", jac="3-point" if noisy else None, bounds=bounds).x
     error, forecast = model(**completed(best))
-    return Smoothed(forecast, completed(best), math.sqrt(error / rows))
+    return Smoothed(forecast, completed(best), math.sqrt(error / len(predicted)))
 
 
 @pinned(QUARTERS, 4, ordered=True, min_rows=3, max_rows=MAX_FITTED_ROWS)
@@ -105,7 +106,7 @@ def exponential_smoothing(values: Numbers, horizon: Steps = 1, alpha: Smoothing 
         levels = timeseries_windows.ewma(values, alpha)
         return total(np.square(values[1:] - levels[:-1])), naive(levels, horizon)
 
-    return _smoothed(model, len(values) - 1, alpha=alpha)
+    return _smoothed(model, values[1:], alpha=alpha)
 
 
 @pinned(QUARTERS, 4, ordered=True, min_rows=4, max_rows=MAX_FITTED_ROWS)
@@ -127,7 +128,7 @@ def holt(
             squared += error * error
         return squared, level + slope * np.cumsum(float(damping) ** _ahead(horizon))
 
-    return _smoothed(model, len(rest), alpha=alpha, beta=beta)
+    return _smoothed(model, values[1:], alpha=alpha, beta=beta)
 
 
 @pinned(QUARTERS, 4, 4, ordered=True, max_rows=MAX_FITTED_ROWS)
@@ -142,8 +143,7 @@ def holt_winters(
 ) -> Smoothed:
     """Trend and seasons, started from the first two periods; gamma weighs the season against the new level. Null
     parameters are fitted."""
-    require_rows(len(values), 2 * period, "values (two full periods)")
-    require(model == "additive" or values.min() > 0, "A multiplicative model needs positive values.")
+    timeseries.require_seasons(values, period, model)
     apply, remove = (operator.add, operator.sub) if model == "additive" else (operator.mul, operator.truediv)
     first_slope = (average(values[period : 2 * period]) - average(values[:period])) / period
     first_level = average(values[:period]) - first_slope * (period + 1) / 2
@@ -162,7 +162,7 @@ def holt_winters(
         with np.errstate(over="ignore"):  # Parameters that diverge are only being tried.
             return squared, apply(level + slope * _ahead(horizon), np.resize(seasons[-period:], horizon))
 
-    return _smoothed(run, len(series), alpha=alpha, beta=beta, gamma=gamma)
+    return _smoothed(run, values, alpha=alpha, beta=beta, gamma=gamma)
 
 
 @pinned(QUARTERS, 4, ordered=True, min_rows=3, max_rows=MAX_FITTED_ROWS)
@@ -213,119 +213,5 @@ def autoregression(
         path.append(fit.coefficients[0] + weights @ path[-len(weights) :])
         response.append(weights @ response[-len(weights) :])
     variance = fit.squared_error / len(fit.residuals) * np.cumsum(np.square(response[len(weights) : -1]))
-    forecast, reach = np.array(path[-horizon:]), scipy.special.ndtri((1 + confidence) / 2) * np.sqrt(variance)
+    forecast, reach = np.array(path[-horizon:]), hypothesis.critical_z(confidence) * np.sqrt(variance)
     return Autoregression(forecast, forecast - reach, forecast + reach, fit.coefficients[0], fit.coefficients[1:])
-
-
-@exact(VALUES, PAIRED)
-def mae(actual: Numbers, predicted: Numbers) -> float:
-    """Mean absolute error."""
-    return average(np.abs(predicted - actual))
-
-
-@exact(VALUES, PAIRED)
-def rmse(actual: Numbers, predicted: Numbers) -> float:
-    """Root mean squared error."""
-    return stats.rms(predicted - actual)
-
-
-@exact(VALUES, PAIRED)
-def bias(actual: Numbers, predicted: Numbers) -> float:
-    """Mean error: positive when the predictions run high."""
-    return average(predicted - actual)
-
-
-@exact(VALUES, PAIRED)
-def mape(actual: Numbers, predicted: Numbers) -> float:
-    """Mean absolute percentage error, as a fraction."""
-    return average(np.abs(ratio(predicted - actual, actual, "an actual value")))
-
-
-@exact(VALUES, PAIRED)
-def smape(actual: Numbers, predicted: Numbers) -> float:
-    """Symmetric mean absolute percentage error, from 0 to 2; a zero predicted as zero is no error."""
-    size = np.abs(actual) + np.abs(predicted)
-    return average(np.where(size > 0, 2 * np.abs(predicted - actual) / size, 0))
-
-
-@exact(VALUES, PAIRED)
-def wape(actual: Numbers, predicted: Numbers) -> float:
-    """Weighted absolute percentage error: total absolute error as a fraction of total absolute actuals."""
-    return ratio(total(np.abs(predicted - actual)), total(np.abs(actual)), "every actual value")
-
-
-@exact([36, 48], [35, 50], QUARTERS, 4, ordered=True)
-def mase(actual: Numbers, predicted: Numbers, history: Sample, period: Size = 1) -> float:
-    """Mean absolute scaled error: below 1 beats the (seasonal) naive method on the history."""
-    require_rows(len(history), period + 1, "values of `history`")
-    return ratio(mae(actual, predicted), mae(history[period:], history[:-period]), "the naive error")
-
-
-@exact(VALUES, PAIRED, 0.9)
-def pinball_loss(actual: Numbers, predicted: Numbers, q: Level) -> float:
-    """Mean quantile loss of predictions of the quantile q."""
-    return average(np.maximum(q * (actual - predicted), (q - 1) * (actual - predicted)))
-
-
-@exact([5, 9, 7], [4, 5, 6], [6, 8, 9])
-def interval_coverage(actual: Numbers, low: Numbers, high: Numbers) -> float:
-    """Fraction of actual values inside their prediction intervals, ends included."""
-    return average((low <= actual) & (actual <= high))
-
-
-class Backtest(NamedTuple):
-    mae: float
-    rmse: float
-    bias: float
-    actual: Array
-    predicted: Array
-
-
-Method = Literal[
-    "naive",
-    "seasonal_naive",
-    "drift",
-    "linear_trend",
-    "exponential_smoothing",
-    "holt",
-    "holt_winters",
-    "theta",
-    "croston",
-]
-
-
-@pinned(QUARTERS, "drift", 2, ordered=True, max_rows=MAX_FITTED_ROWS)
-def backtest(
-    values: Numbers, method: Method, horizon: Steps = 1, folds: Lags = 3, period: Period | None = None
-) -> Backtest:
-    """Errors of a method on the last `folds` blocks of `horizon` rows, each forecast from all the rows before it."""
-    require(
-        (period is not None) == (method in ("seasonal_naive", "holt_winters")),
-        "Seasonal methods, and only they, take `period`.",
-    )
-    require(method != "croston" or values.min() >= 0, "Croston's method needs values >= 0.")
-    require_rows(len(values), folds * horizon + 4, "values for that many folds")
-    require_within(len(values) * folds, MAX_BACKTEST_ROWS, "rows times folds")
-    origins = range(len(values) - folds * horizon, len(values), horizon)
-    results = [_METHODS[method](values[:origin], horizon, *([period] if period else [])) for origin in origins]
-    actual, predicted = (
-        values[origins[0] :],
-        np.concatenate([r.forecast if isinstance(r, Smoothed) else r for r in results]),
-    )
-    return Backtest(mae(actual, predicted), rmse(actual, predicted), bias(actual, predicted), actual, predicted)
-
-
-_METHODS: dict[str, Any] = {
-    method.__name__: method
-    for method in (
-        naive,
-        seasonal_naive,
-        drift,
-        linear_trend,
-        exponential_smoothing,
-        holt,
-        holt_winters,
-        theta,
-        croston,
-    )
-}

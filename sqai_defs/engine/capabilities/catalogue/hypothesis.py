@@ -8,7 +8,15 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from sqai_defs.engine.capabilities.arithmetic import average, centered, crosstab, ratio, total, varying
+from sqai_defs.engine.capabilities.arithmetic import (
+    average,
+    centered,
+    crosstab,
+    ratio,
+    squared_deviations,
+    total,
+    varying,
+)
 from sqai_defs.engine.capabilities.catalogue import stats
 from sqai_defs.engine.capabilities.declare import pinned
 from sqai_defs.engine.capabilities.examples import GROUPS, PAIRED, PLANS, QUARTERS, VALUES
@@ -34,11 +42,17 @@ from sqai_defs.engine.capabilities.kinds import (
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Test
 from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows, require_within
+from sqai_defs.engine.capabilities.rounding import as_whole_numbers
 
 MAX_GROUPS = 1000
 MAX_RANKED = 1_000_000
 
 Counts = Annotated[int, Meta(ge=0, le=10_000_000)]
+
+
+def critical_z(confidence: float) -> float:
+    """How many standard errors a two-sided normal interval reaches."""
+    return float(scipy.special.ndtri((1 + confidence) / 2))
 
 
 class MeanTest(NamedTuple):
@@ -104,9 +118,16 @@ def t_test(
     return t_test_from_summary(*first, *second, equal_variance, alternative, confidence)
 
 
+def comparable_differences(x: Array, y: Array) -> Array:
+    """x - y in some unit, in which 0.3 - 0.1 and 0.4 - 0.2 are equal."""
+    first, second = as_whole_numbers(np.stack([x, y]))
+    return np.asarray(first - second)
+
+
 @pinned(VALUES, PAIRED, min_rows=2)
 def paired_t_test(x: Numbers, y: Numbers, alternative: Alternative = "two-sided", confidence: Level = 0.95) -> MeanTest:
     """Whether paired measurements differ on average, with a two-sided interval of x - y."""
+    require_defined(np.ptp(comparable_differences(x, y)), "It is undefined because the variance is zero.")
     return one_sample_t_test(x - y, 0, alternative, confidence)
 
 
@@ -138,7 +159,7 @@ def anova(values: Numbers, groups: Labels) -> Anova:
     """One-way analysis of variance: whether any group's mean differs, assuming equal variances."""
     samples, grand = _samples(values, groups), average(values)
     between = math.fsum(len(sample) * (average(sample) - grand) ** 2 for sample in samples)
-    within = math.fsum(total(np.square(centered(sample))) for sample in samples)
+    within = math.fsum(map(squared_deviations, samples))
     df = len(samples) - 1, len(values) - len(samples)
     statistic = ratio(between * df[1], within * df[0], "the variance within groups")
     return Anova(statistic, scipy.special.fdtrc(*df, statistic), *df, between / (between + within))
@@ -175,10 +196,20 @@ def kruskal(values: Numbers, groups: Labels) -> Test:
     return Test.of(scipy.stats.kruskal(*_samples(values, groups)))
 
 
+def _is_equidistant(sample: Array) -> bool:
+    least, most = (np.count_nonzero(sample == end) for end in (sample.min(), sample.max()))
+    return bool(least == most >= len(sample) / 2)
+
+
 @pinned(VALUES, GROUPS)
 def levene(values: Numbers, groups: Labels) -> Test:
     """Whether groups have equal variances, from distances to each median (Brown-Forsythe)."""
-    return Test.of(scipy.stats.levene(*_samples(values, groups, 2)))
+    samples = _samples(values, groups, 2)
+    require_defined(
+        not all(map(_is_equidistant, samples)),
+        "It is undefined when each group's values are all equally far from its median, as any two values are.",
+    )
+    return Test.of(scipy.stats.levene(*samples))
 
 
 @pinned(VALUES, GROUPS)
@@ -206,7 +237,7 @@ def mann_whitney(x: Sample, y: Sample, alternative: Alternative = "two-sided") -
 def wilcoxon(x: Numbers, y: Numbers, alternative: Alternative = "two-sided") -> Test:
     """Signed-rank test of paired differences, zeros dropped: exact for small samples, else normal."""
     require_defined((x != y).any(), "It is undefined when every pair is equal.")
-    return Test.of(scipy.stats.wilcoxon((x - y)[x != y], alternative=alternative))
+    return Test.of(scipy.stats.wilcoxon(comparable_differences(x, y)[x != y], alternative=alternative))
 
 
 @pinned(VALUES, PAIRED, max_rows=MAX_RANKED)
@@ -343,7 +374,7 @@ def adjust_p_values(p_values: Probabilities, method: Literal["holm", "bonferroni
     if method == "bonferroni":
         return (p_values * n).clip(max=1)
     order = np.argsort(p_values, kind="stable")
-    return np.maximum.accumulate(p_values[order] * np.arange(n, 0, -1)).clip(max=1)[np.argsort(order)]
+    return np.asarray(np.maximum.accumulate(p_values[order] * np.arange(n, 0, -1)).clip(max=1)[np.argsort(order)])
 
 
 @pinned([0.01, 0.04, 0.2])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sqai_defs.engine.capabilities.arithmetic import average, crosstab, ratio, total, varying
+from sqai_defs.engine.capabilities.arithmetic import average, crosstab, near_one, ratio, total, varying
 from sqai_defs.engine.capabilities.catalogue import stats, stats_pairs
 from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.examples import GROUPS, OUTCOMES, PAIRED, PLANS, SCORES, TABLE, VALUES, WEIGHTS
@@ -29,6 +29,7 @@ from sqai_defs.engine.capabilities.kinds import (
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers
 from sqai_defs.engine.capabilities.refusals import require_defined, require_rows
+from sqai_defs.engine.capabilities.rounding import as_whole_numbers
 
 GUESSES = ["a", "b", "b", "c", "b", "a", "c", "a"]
 ALERTS = [0, 1, 0, 1, 1, 1, 0, 0]
@@ -223,9 +224,8 @@ def silhouette(table: Table, clusters: Labels) -> float:
         1 < len(clusters.names) < len(clusters.codes), "It needs two clusters or more, and fewer than rows."
     )
     sizes, rows = clusters.counts, np.arange(len(clusters.codes))
-    sums = np.array(
-        [scipy.spatial.distance.cdist(table.values, part).sum(axis=1) for part in clusters.split(table.values)]
-    )
+    points = near_one(table.values)
+    sums = np.array([scipy.spatial.distance.cdist(points, part).sum(axis=1) for part in clusters.split(points)])
     within = sums[clusters.codes, rows] / (sizes[clusters.codes] - 1)
     sums[clusters.codes, rows] = np.inf
     nearest = (sums / sizes[:, None]).min(axis=0)
@@ -245,5 +245,6 @@ def cronbach_alpha(items: Table) -> float:
     """Internal consistency of survey items, one column each."""
     k = len(items.names)
     require_rows(k, 2, "columns")
-    scores = varying(np.cumsum(items.values, axis=1)[:, -1])
+    varying(np.cumsum(as_whole_numbers(items.values), axis=1)[:, -1])
+    scores = np.cumsum(items.values, axis=1)[:, -1]
     return k / (k - 1) * (1 - math.fsum(stats.variance(item) for item in items.values.T) / stats.variance(scores))

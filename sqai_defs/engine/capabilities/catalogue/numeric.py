@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from sqai_defs.engine.capabilities.arithmetic import ratio, total
-from sqai_defs.engine.capabilities.catalogue import regression
+from sqai_defs.engine.capabilities.catalogue import regression_structure
 from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.examples import PAIRED, QUARTERS, SQUARE, TABLE, VALUES, WEIGHTS
 from sqai_defs.engine.capabilities.kinds import Array, Column, Fields, Grid, Numbers, Positive, Table
@@ -100,7 +100,7 @@ def determinant(matrix: Table) -> float:
 def matrix_multiply(matrix: Table, by: Rows) -> Grid:
     """Product of two matrices."""
     require(len(by) == len(matrix.names), "`by` needs one row for each column of `matrix`.")
-    return matrix.values @ _rectangular(by, "by")
+    return np.asarray(matrix.values @ _rectangular(by, "by"))
 
 
 @pinned(TABLE)
@@ -118,7 +118,7 @@ class Eigen(NamedTuple):
 def eigen(matrix: Table) -> Eigen:
     """Eigenvalues of a symmetric matrix, largest first, and unit eigenvectors as rows, largest entry positive."""
     values, vectors = np.linalg.eigh(_symmetric(matrix))
-    return Eigen(values[::-1], regression.signed(vectors.T[::-1]))
+    return Eigen(values[::-1], regression_structure.signed(vectors.T[::-1]))
 
 
 @pinned(SQUARE, ordered=True, max_rows=MAX_SIDE)
@@ -168,7 +168,10 @@ def savitzky_golay(
     """Smooths a series with local polynomials over a centred window of odd length."""
     require(window % 2 and degree < window, "`window` must be odd and above `degree`.")
     require_rows(len(values), window, "values to fill the window")
-    return np.asarray(scipy.signal.savgol_filter(values, window, degree))
+    # scipy's filter fits raw powers of the row number, which over a long window lose every digit.
+    basis = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, window), degree)).Q
+    first, last, half = basis @ (values[:window] @ basis), basis @ (values[-window:] @ basis), window // 2
+    return np.concatenate([first[:half], np.correlate(values, basis @ basis[half]), last[-half:]])
 
 
 @pinned(QUARTERS, 0.1, ordered=True)
@@ -180,6 +183,7 @@ def butterworth(
 ) -> Array:
     """Butterworth filter run forward and back, so it adds no delay; `cutoff` is in cycles per row."""
     require_rows(len(values), 3 * order + 4, "values for a filter of that order")
+    require_defined(cutoff >= 1e-6, "Rounding swamps a filter whose `cutoff` is below 0.000001 cycles per row.")
     return np.asarray(scipy.signal.sosfiltfilt(scipy.signal.butter(order, cutoff, keep, fs=1, output="sos"), values))
 
 
@@ -233,6 +237,18 @@ def polynomial_roots(coefficients: Numbers) -> Roots:
     return Roots(roots.real, roots.imag)
 
 
+def _unit(sizes: Array) -> Array:
+    """A power of two near each size that is far from 1. The solver's tolerances are absolute: 1e-9 counts as zero."""
+    exponents = np.frexp(sizes)[1]
+    return np.asarray(np.ldexp(1.0, np.where(np.abs(exponents) > 10, exponents, 0)))
+
+
+def _middle_unit(values: Array) -> float:
+    """The unit of the median size, which neither a token value nor one that stands for "no limit" moves."""
+    sizes = np.sort(np.abs(values[values != 0]))
+    return float(_unit(sizes[(len(sizes) - 1) // 2])) if len(sizes) else 1.0
+
+
 class Optimum(NamedTuple):
     objective: float
     x: Array
@@ -248,11 +264,22 @@ def linear_program(
         matrix.shape == (len(limits), len(objective)),
         "`constraints` needs a row for each limit and a column for each variable.",
     )
-    solution = scipy.optimize.linprog(objective if goal == "min" else -objective, matrix, limits)
+    rows = _unit(np.abs(matrix).max(axis=1))
+    columns = _unit(np.abs(matrix / rows[:, None]).max(axis=0))
+    costs, ceilings = (objective if goal == "min" else -objective) / columns, limits / rows
+    quantity = _middle_unit(ceilings)
+    solution = scipy.optimize.linprog(
+        costs / _middle_unit(costs), matrix / np.outer(rows, columns), ceilings / quantity
+    )
     require_defined(
         solution.success, "There is no optimum: the constraints conflict, or leave the objective unbounded."
     )
-    return Optimum(dot(objective, solution.x), solution.x)
+    x = solution.x * quantity / columns
+    require_defined(
+        (matrix @ x - limits <= 1e-6 * (np.abs(matrix) @ np.abs(x) + quantity * rows)).all(),
+        "The coefficients differ too much in size to solve for. Choose units that bring them closer.",
+    )
+    return Optimum(dot(objective, x), x)
 
 
 class Assignment(NamedTuple):

@@ -34,6 +34,7 @@ from sqai_defs.engine.capabilities.kinds import (
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers
 from sqai_defs.engine.capabilities.refusals import require, require_defined, require_within, undefined
+from sqai_defs.engine.capabilities.rounding import net, running_shares
 
 BUYERS = ["ann", "bo", "ann", "cy", "bo"]
 Servers = Annotated[int, Meta(ge=1, le=100_000)]
@@ -104,7 +105,8 @@ def abc_classes(values: NonNegatives, a_share: Level = 0.8, b_share: Level = 0.9
     """Class of each item: A while larger items hold less than `a_share` of the total, then B, then C."""
     require(a_share <= b_share, "`b_share` is cumulative, so it can't be below `a_share`.")
     distinct, position, counts = np.unique(-values, return_inverse=True, return_counts=True)
-    before = ratio(np.append(0, np.cumsum(-distinct * counts)[:-1]), total(values), "the total")
+    require_defined(values.any(), "It is undefined because the total is zero.")
+    before = np.append(0, running_shares(-distinct * counts)[:-1])
     return ["ABC"[index] for index in np.searchsorted([a_share, b_share], before, "right")[position].tolist()]
 
 
@@ -145,7 +147,9 @@ def _wait_probabilities(load: float) -> Iterator[tuple[int, float]]:
 def queue(arrival_rate: Positive, service_time: Positive, servers: Servers = 1) -> Queue:
     """Waiting in an M/M/c queue, in the time unit of `service_time`."""
     load = arrival_rate * service_time
-    require_defined(load < servers, "Work arrives as fast as it can be served or faster, so the queue has no limit.")
+    require_defined(
+        net([servers, -load]) > 0, "Work arrives as fast as it can be served or faster, so the queue has no limit."
+    )
     waits = next(chance for count, chance in _wait_probabilities(load) if count == servers)
     mean_wait = waits * service_time / (servers - load)
     return Queue(load / servers, waits, mean_wait, arrival_rate * mean_wait)

@@ -12,7 +12,7 @@ from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.examples import GROUPS, PAIRED, SPIKED, VALUES
 from sqai_defs.engine.capabilities.kinds import Array, LabelSample, LabelsWithNulls, Numbers, Positive, Records, Sample
 from sqai_defs.engine.capabilities.libraries import scipy
-from sqai_defs.engine.capabilities.refusals import require
+from sqai_defs.engine.capabilities.refusals import require, require_defined
 
 
 class Share(NamedTuple):
@@ -44,7 +44,7 @@ def profile(table: Records) -> list[Profile]:
     """For each column: its rows, nulls, distinct values and the count of its most frequent value."""
     tallies = [np.bincount(codes + 1) for codes in table.values.T]
     return [
-        Profile(name, len(table.values), tally[0], len(tally) - 1, tally[1:].max(initial=0))
+        Profile(name, len(table.values), int(tally[0]), len(tally) - 1, int(tally[1:].max(initial=0)))
         for name, tally in zip(table.names, tallies, strict=True)
     ]
 
@@ -90,14 +90,21 @@ class Gaps(NamedTuple):
 def sequence_gaps(values: Numbers, step: Positive = 1) -> Gaps:
     """The values on either side of each jump of more than `step` in a sorted sequence."""
     ordered = np.unique(values)
-    jumps = np.flatnonzero(np.diff(ordered) > step * (1 + 1e-9))
+    blur = np.spacing(np.maximum(np.abs(ordered[:-1]), np.abs(ordered[1:])))
+    require_defined(
+        math.ulp(np.abs(ordered).max()) <= step,
+        "Numbers this large can't be told apart to within `step`. Subtract a base first.",
+    )
+    jumps = np.flatnonzero(np.diff(ordered) > step * (1 + 1e-9) + blur.clip(max=step / 2))
     return Gaps(ordered[jumps], ordered[jumps + 1])
 
 
 @pinned(VALUES, PAIRED, 4)
 def psi(reference: Sample, current: Sample, bins: Annotated[int, Meta(ge=2, le=1000)] = 10) -> float:
     """Population stability index over the reference's quantile bins, with shares floored at 0.0001; 0.25 is large."""
-    edges = np.unique(np.quantile(varying(reference), np.arange(1, bins) / bins))
+    edges = np.unique(stats.quantiles(varying(reference), [k / bins for k in range(1, bins)]))
+    if edges[0] == reference.max():  # One bin would hold the whole reference, and so hide any fall.
+        edges = np.array([np.nextafter(edges[0], -np.inf), edges[0]])
     before, now = (
         (np.bincount(np.searchsorted(edges, sample), minlength=len(edges) + 1) / len(sample)).clip(min=1e-4)
         for sample in (reference, current)

@@ -1,4 +1,4 @@
-"""Regressions, principal components and clusters. Every model has an intercept, which comes first."""
+"""Regressions. Every model has an intercept, which comes first."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from sqai_defs.engine.capabilities.arithmetic import average, centered, ratio, total, varying
+from sqai_defs.engine.capabilities.arithmetic import (
+    average,
+    centered,
+    squared_deviations,
+    total,
+    varying,
+)
 from sqai_defs.engine.capabilities.catalogue import hypothesis, stats, stats_pairs
 from sqai_defs.engine.capabilities.declare import pinned
 from sqai_defs.engine.capabilities.examples import PAIRED, SPIKED, TABLE, VALUES, WEIGHTS
@@ -15,8 +21,6 @@ from sqai_defs.engine.capabilities.kinds import (
     Array,
     Fields,
     Flags,
-    Grid,
-    Lags,
     Level,
     NonNegatives,
     Numbers,
@@ -25,10 +29,10 @@ from sqai_defs.engine.capabilities.kinds import (
     Positives,
     Table,
 )
-from sqai_defs.engine.capabilities.least_squares import Solution, least_squares, with_intercept
+from sqai_defs.engine.capabilities.least_squares import Solution, is_perfect, least_squares, with_intercept
 from sqai_defs.engine.capabilities.libraries import scipy
-from sqai_defs.engine.capabilities.records import Integers
 from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows, require_within, undefined
+from sqai_defs.engine.capabilities.rounding import EPSILON, origin
 from sqai_defs.protocol.errors import SqaiError
 
 MAX_ITERATIONS = 100
@@ -52,7 +56,7 @@ def linear(x: Numbers, y: Numbers) -> Line:
     """Least-squares straight line of y on x, with the two-sided p-value of its slope."""
     r_squared = stats_pairs.correlation(x, y) ** 2
     slope, df = stats_pairs.covariance(x, y) / stats.variance(x), len(x) - 2
-    error = math.sqrt(total(np.square(centered(y) - slope * centered(x))) / df / total(np.square(centered(x))))
+    error = math.sqrt(total(np.square(centered(y) - slope * centered(x))) / df / squared_deviations(x))
     p_value = hypothesis.student(slope, error, df, "two-sided", 0.95).p_value if error else 0.0
     return Line(slope, average(y) - slope * average(x), r_squared, error, p_value)
 
@@ -76,7 +80,7 @@ def ols(features: Table, target: Numbers, robust_errors: bool = False) -> Ols:
     if robust_errors:
         influence = (design * fit.residuals[:, None]) @ fit.unit_covariance
         errors = np.sqrt(np.square(influence).sum(axis=0) * len(target) / fit.freedom)
-    perfect = np.abs(fit.residuals).max() <= 1e-12 * np.abs(target).max()
+    perfect = is_perfect(fit.residuals, target)
     p_values = np.ma.masked_array(2 * scipy.special.stdtr(fit.freedom, -np.abs(fit.coefficients / errors)), perfect)
     noise, spread = fit.squared_error / fit.freedom, stats.variance(target)
     r_squared = 1 - fit.squared_error / (spread * (len(target) - 1))
@@ -89,7 +93,8 @@ def predict(
 ) -> Array:
     """What an ordinary least-squares model predicts for new rows of features."""
     require(all(len(row) == len(features.names) for row in at), "Each row of `at` needs one value for each feature.")
-    return with_intercept(np.array(at)) @ least_squares(with_intercept(features.values), target).coefficients
+    coefficients = least_squares(with_intercept(features.values), target).coefficients
+    return np.asarray(with_intercept(np.array(at)) @ coefficients)
 
 
 @pinned(VALUES, PAIRED, 2, min_rows=3)
@@ -114,9 +119,9 @@ def ridge(features: Table, target: Numbers, penalty: Positive = 1) -> Coefficien
     return Coefficients(_terms(features), np.concatenate([[average(target) - means @ slopes], slopes]))
 
 
-def _reweighted(features: Fields, start: Array, step: Callable[[Array], tuple[Array, Array]]) -> Solution:
+def _reweighted(design: Array, start: Array, step: Callable[[Array], tuple[Array, Array]]) -> Solution:
     """Iteratively reweighted least squares. `step` turns fitted values into the next weights and working target."""
-    design, fitted = with_intercept(features.values), start
+    fitted = start
     require_within(len(design), MAX_ITERATED_WORK // design.shape[1] ** 2, "rows for a model of this size")
     for _ in range(MAX_ITERATIONS):
         weights, working = step(fitted)
@@ -131,33 +136,54 @@ def _reweighted(features: Fields, start: Array, step: Callable[[Array], tuple[Ar
     raise undefined("The fit doesn't converge. A feature may separate the outcomes perfectly.")
 
 
+def _robust_size(values: Array, base: float) -> float:
+    """The largest distance from a base, unless outliers set it: a tolerance in that unit would hide the other rows."""
+    middle, largest = stats.median(values), float(np.abs(values - base).max())
+    distances = np.abs(values - middle)
+    distances = distances[distances > 4 * EPSILON * abs(middle)]
+    return min(largest, 1000 * stats.median(distances)) if len(distances) else largest
+
+
+def _to_origins(features: Fields, target: Array) -> tuple[Array, Array]:
+    """The design and target, less any level that would hide their variation from a solver."""
+    least_squares(with_intercept(features.values), target)  # It refuses collinear features.
+    return with_intercept(features.values - origin(features.values)), varying(target) - origin(target)
+
+
+def _from_origins(features: Fields, target: Array, coefficients: Array) -> Coefficients:
+    """A model that was fitted to columns measured from their origins, for the columns as given."""
+    intercept = coefficients[0] + (origin(target) - origin(features.values) @ coefficients[1:])
+    return Coefficients(_terms(features), np.append(intercept, coefficients[1:]))
+
+
 @pinned(TABLE, SPIKED, min_rows=3)
 def huber(features: Table, target: Numbers, threshold: Positive = 1.345) -> Coefficients:
     """Linear model that gives less weight to residuals beyond `threshold` robust standard deviations."""
-    scale = float(np.abs(centered(varying(target))).max())
-    scaled = target / scale
+    design, shifted = _to_origins(features, target)
+    scale = _robust_size(target, average(target))
+    scaled = shifted / scale
 
     def step(fitted: Array) -> tuple[Array, Array]:
         distances = np.abs(scaled - fitted)
         reach = max(threshold * stats.median(distances) / scipy.special.ndtri(0.75), 1e-13)
         return reach / distances.clip(min=reach), scaled
 
-    start = scaled - least_squares(with_intercept(features.values), scaled).residuals
-    return Coefficients(_terms(features), _reweighted(features, start, step).coefficients * scale)
+    start = scaled - least_squares(design, scaled).residuals
+    return _from_origins(features, target, _reweighted(design, start, step).coefficients * scale)
 
 
 @pinned(TABLE, SPIKED, 0.5, min_rows=3, max_rows=20_000)
 def quantile(features: Table, target: Numbers, q: Level = 0.5) -> Coefficients:
     """Linear model of the quantile q of the target, solved as a linear program."""
-    design = with_intercept(features.values)
-    require_within(design.size, 100_000, "cells")
-    least_squares(design, target)  # It refuses collinear features.
-    sizes, scale = np.abs(design).max(axis=0), np.abs(varying(target)).max()
+    require_within(len(target) * len(_terms(features)), 100_000, "cells")
+    design, shifted = _to_origins(features, target)
+    sizes = np.array([1, *map(_robust_size, features.values.T, origin(features.values))])
+    scale = _robust_size(target, float(origin(target)))
     dual = scipy.optimize.linprog(
-        -target / scale, A_eq=(design / sizes).T, b_eq=np.zeros(len(sizes)), bounds=(q - 1, q), method="highs-ipm"
+        -shifted / scale, A_eq=(design / sizes).T, b_eq=np.zeros(len(sizes)), bounds=(q - 1, q), method="highs-ipm"
     )
     require_defined(dual.success, "The fit doesn't converge.")
-    return Coefficients(_terms(features), -dual.eqlin.marginals * scale / sizes)
+    return _from_origins(features, target, -dual.eqlin.marginals * scale / sizes)
 
 
 class RobustLine(NamedTuple):
@@ -198,7 +224,7 @@ def logistic(features: Table, outcome: Flags) -> Glm:
         require_defined(not separated, "The features separate the outcomes perfectly, so no fit is best.")
         return weights, fitted + np.where(outcome, no, -yes) / weights
 
-    return _glm(features, _reweighted(features, np.zeros(len(outcome)), step))
+    return _glm(features, _reweighted(with_intercept(features.values), np.zeros(len(outcome)), step))
 
 
 @pinned(TABLE, WEIGHTS, min_rows=3)
@@ -211,55 +237,6 @@ def poisson(features: Table, counts: NonNegatives, exposure: Positives | None = 
         means = np.exp(fitted + offset)
         return means, fitted + counts / means - 1
 
-    return _glm(features, _reweighted(features, np.log((counts + average(counts)) / 2) - offset, step))
-
-
-@pinned(TABLE, min_rows=3)
-def vif(features: Table) -> Array:
-    """Variance inflation factor of each column: above about 5, the others largely explain it."""
-    deviations = varying(features.values) - features.values.mean(axis=0)
-    return np.asarray(
-        np.diag(least_squares(deviations, deviations[:, 0]).unit_covariance) * np.square(deviations).sum(axis=0)
+    return _glm(
+        features, _reweighted(with_intercept(features.values), np.log((counts + average(counts)) / 2) - offset, step)
     )
-
-
-class Components(NamedTuple):
-    columns: list[str]
-    variances: Array
-    variance_ratios: Array
-    loadings: Grid
-
-
-@pinned(TABLE, min_rows=2)
-def pca(table: Table, standardize: bool = True) -> Components:
-    """Principal components of the (standardized) columns, largest first, each with its largest loading positive."""
-    moments = (stats_pairs.correlation_matrix if standardize else stats_pairs.covariance_matrix)(table).matrix
-    variances, vectors = np.linalg.eigh(moments)
-    variances = variances[::-1].clip(min=0)
-    return Components(
-        table.names, variances, ratio(variances, total(variances), "the variance"), signed(vectors.T[::-1])
-    )
-
-
-def signed(vectors: Array) -> Array:
-    """Rows flipped so that the largest entry of each is positive: of near ties, the first."""
-    largest = np.abs(vectors).round(9).argmax(axis=1)
-    return np.asarray(vectors * np.sign(vectors[np.arange(len(vectors)), largest])[:, None])
-
-
-class Clusters(NamedTuple):
-    labels: Integers
-    centers: Grid
-
-
-@pinned(TABLE, 2, per_row=("labels",), min_rows=2, max_rows=5000)
-def cluster(table: Table, k: Lags) -> Clusters:
-    """Ward clustering of rows into k groups, numbered from 0 by first appearance; the columns aren't rescaled."""
-    require_rows(len(np.unique(table.values, axis=0)), k, "distinct rows")
-    tree = scipy.cluster.hierarchy.ward(table.values)
-    tree[:, 2] = np.arange(len(tree))  # Tied heights would otherwise leave fewer than k groups.
-    _, first, found = np.unique(
-        scipy.cluster.hierarchy.fcluster(tree, k, "maxclust"), return_index=True, return_inverse=True
-    )
-    labels = np.argsort(np.argsort(first))[found]
-    return Clusters(labels, np.array([table.values[labels == label].mean(axis=0) for label in range(k)]))

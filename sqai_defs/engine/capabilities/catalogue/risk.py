@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from sqai_defs.engine.capabilities.arithmetic import average, ratio, total, varying
-from sqai_defs.engine.capabilities.catalogue import stats, stats_pairs
+from sqai_defs.engine.capabilities.catalogue import hypothesis, stats, stats_pairs
 from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.examples import ASSETS, MARKET, RETURNS
 from sqai_defs.engine.capabilities.kinds import (
@@ -134,6 +134,7 @@ def tracking_error(returns: Numbers, benchmark: Numbers, periods_per_year: Posit
 @exact(RETURNS, MARKET, 12, min_rows=2)
 def information_ratio(returns: Numbers, benchmark: Numbers, periods_per_year: Positive = 252) -> float:
     """Annualized mean return above a benchmark, over the tracking error."""
+    varying(hypothesis.comparable_differences(returns, benchmark))
     return sharpe_ratio(returns - benchmark, periods_per_year)
 
 
@@ -157,7 +158,7 @@ def parametric_var(returns: Numbers, confidence: Level = 0.95) -> float:
 
 def _portfolio(returns: Fields, weights: list[float]) -> Array:
     require(len(weights) == len(returns.names), "`weights` needs one weight for each column of `returns`.")
-    return returns.values @ weights
+    return np.asarray(returns.values @ weights)
 
 
 @pinned(ASSETS, [0.6, 0.4], 12, min_rows=2)

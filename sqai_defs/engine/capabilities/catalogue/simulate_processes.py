@@ -26,7 +26,7 @@ class RandomWalk(Process, tag="random_walk"):
     drift: float = 0
 
     def step(self, level: Array, shocks: Array) -> Array:
-        return level + self.drift + self.std * shocks
+        return np.asarray(level + self.drift + self.std * shocks)
 
 
 class Geometric(Process, tag="geometric"):
@@ -34,7 +34,7 @@ class Geometric(Process, tag="geometric"):
     growth: Rate = 0
 
     def step(self, level: Array, shocks: Array) -> Array:
-        return level * (1 + self.growth) * np.exp(self.volatility * shocks - self.volatility**2 / 2)
+        return np.asarray(level * (1 + self.growth) * np.exp(self.volatility * shocks - self.volatility**2 / 2))
 
 
 class MeanReverting(Process, tag="mean_reverting"):
@@ -43,7 +43,7 @@ class MeanReverting(Process, tag="mean_reverting"):
     std: NonNegative
 
     def step(self, level: Array, shocks: Array) -> Array:
-        return level + self.speed * (self.mean - level) + self.std * shocks
+        return np.asarray(level + self.speed * (self.mean - level) + self.std * shocks)
 
 
 class Fan(NamedTuple):

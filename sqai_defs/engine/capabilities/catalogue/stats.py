@@ -2,12 +2,12 @@
 
 import math
 from fractions import Fraction
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from sqai_defs.engine.capabilities.arithmetic import average, centered, ratio, total, varying
+from sqai_defs.engine.capabilities.arithmetic import average, centered, ratio, squared_deviations, total, varying
 from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.examples import GROUPS, SPIKED, VALUES, WEIGHTS
 from sqai_defs.engine.capabilities.kinds import (
@@ -26,6 +26,7 @@ from sqai_defs.engine.capabilities.kinds import (
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers
 from sqai_defs.engine.capabilities.refusals import require_defined, require_rows
+from sqai_defs.engine.capabilities.rounding import EPSILON, net, running_shares
 
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 
@@ -78,16 +79,27 @@ def product(values: Numbers) -> float:
     return math.ldexp(mantissa, exponent)
 
 
+def _positions(q: Any, count: int) -> Any:
+    """Where quantiles fall in sorted values: on one, or midway between two, if they miss that only by rounding."""
+    positions = q * (count - 1)
+    nearest = np.rint(2 * positions) / 2
+    return np.where(abs(positions - nearest) <= EPSILON * (count - 1), nearest, positions)
+
+
 @exact(VALUES, 0.9)
 def quantile(values: Numbers, q: Probability, method: Interpolation = "linear") -> float:
     """The value below which a fraction q of the data lies; linear interpolation matches Excel's PERCENTILE.INC."""
+    position = float(_positions(q, len(values)))
+    if position.is_integer() or method == "nearest":
+        return float(np.partition(values, round(position))[round(position)])
     return float(np.quantile(values, q, method=method))
 
 
 @exact(VALUES, [0.25, 0.5, 0.75])
 def quantiles(values: Numbers, q: Annotated[list[Probability], Meta(min_length=1, max_length=1001)]) -> Array:
     """Several quantiles at once, by linear interpolation."""
-    return np.quantile(np.sort(values), q)
+    ordered, positions = np.sort(values), _positions(np.array(q), len(values))
+    return np.where(positions % 1 == 0, ordered[positions.astype(np.int64)], np.quantile(ordered, q))
 
 
 @exact(VALUES, 15)
@@ -100,7 +112,7 @@ def percentile_rank(values: Numbers, score: float) -> float:
 def variance(values: Numbers, ddof: Ddof = 1) -> float:
     """Sample variance; ddof = 0 gives the population variance."""
     require_rows(len(values), ddof + 1, "values")
-    return total(np.square(centered(values))) / (len(values) - ddof)
+    return squared_deviations(values) / (len(values) - ddof)
 
 
 @exact(VALUES)
@@ -118,7 +130,7 @@ def standard_error(values: Numbers) -> float:
 @exact(VALUES, min_rows=2)
 def coefficient_of_variation(values: Numbers) -> float:
     """Sample standard deviation divided by the mean."""
-    return ratio(std(values), average(values), "the mean")
+    return ratio(std(values), average(values) if net(values) else 0, "the mean")
 
 
 @exact(VALUES)
@@ -216,8 +228,9 @@ def weighted_std(values: Numbers, weights: NonNegatives, ddof: Ddof = 0) -> floa
 def weighted_quantile(values: Numbers, weights: NonNegatives, q: Probability = 0.5) -> float:
     """Smallest value at which the cumulative weight reaches a fraction q; by default, the weighted median."""
     require_defined(weights.any(), "It is undefined because the total weight is zero.")
+    values, weights = values[weights > 0], weights[weights > 0]
     order = np.lexsort((weights, values))
-    return float(np.quantile(values[order], q, weights=weights[order], method="inverted_cdf"))
+    return float(values[order[np.argmax(running_shares(weights[order]) >= q) if q < 1 else -1]])
 
 
 class Description(NamedTuple):
@@ -246,8 +259,11 @@ class Histogram(NamedTuple):
 @exact(VALUES, 4, max_rows=10_000_000)
 def histogram(values: Numbers, bins: Steps = 10) -> Histogram:
     """Counts in equal-width bins, each closed on the left and the last on both sides."""
-    counts, edges = np.histogram(values, bins)
-    return Histogram(edges, counts)
+    # Edges are worked out in decimal, or 0.3 would fall below the edge at three tenths.
+    low, high = (Fraction(repr(end)) for end in np.histogram_bin_edges(values, bins)[[0, -1]].tolist())
+    width = (high - low) / bins
+    edges = np.array([float(low + step * width) for step in range(bins + 1)])
+    return Histogram(edges, np.histogram(values, edges)[0])
 
 
 @exact(VALUES, per_row=True)
@@ -258,7 +274,7 @@ def rank(
     _, positions, counts = np.unique(-values if descending else values, return_inverse=True, return_counts=True)
     last = np.cumsum(counts)
     ranks = {"average": last - (counts - 1) / 2, "min": last - counts + 1, "max": last, "dense": np.cumsum(counts > 0)}
-    return ranks[ties][positions]
+    return np.asarray(ranks[ties][positions])
 
 
 @pinned(VALUES, [12, 16, 20], min_rows=2, max_rows=100_000)

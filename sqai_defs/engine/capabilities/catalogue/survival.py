@@ -78,9 +78,12 @@ def log_rank(durations: NonNegatives, observed: Flags, groups: Labels) -> Test:
     sets = [_risk_sets(*group, times) for group in zip(groups.split(durations), groups.split(observed), strict=True)]
     at_risk, events = np.array(sets, dtype=np.float64).transpose(1, 0, 2)
     everyone, deaths = at_risk.sum(axis=0), events.sum(axis=0)
-    shares = (at_risk / everyone)[1:]
-    excess = events[1:].sum(axis=1) - shares @ deaths
     weights = deaths * (everyone - deaths) / (everyone - 1).clip(min=1)
+    # A group that is wholly censored before the first event says nothing, and so adds no degree of freedom.
+    compared = np.flatnonzero(at_risk @ weights)[1:]
+    require_defined(len(compared), "It needs an event at a time when two groups are at risk, and someone survives it.")
+    shares = (at_risk / everyone)[compared]
+    excess = events[compared].sum(axis=1) - shares @ deaths
     statistic = float(excess @ np.linalg.solve(np.diag(shares @ weights) - (shares * weights) @ shares.T, excess))
     return Test(statistic, scipy.special.chdtrc(len(excess), statistic))
 

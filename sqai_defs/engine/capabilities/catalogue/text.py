@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from functools import cache
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -25,13 +26,20 @@ def _nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+@cache
+def _word() -> re.Pattern[str]:
+    # `\w` alone would split words at combining marks, which many scripts write their vowels with.
+    marks = "".join(sign for sign in map(chr, range(0x20000)) if unicodedata.category(sign).startswith("M"))
+    return re.compile(rf"\w+(?:(?![\x00-\x7f])[{marks}]\w*)*")
+
+
 def _words(text: str) -> list[str]:
-    # `\w` alone would split words at the vowel signs of Indic scripts, and at Arabic and Hebrew points.
-    return re.findall(r"[\w\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff]+", _nfc(text).casefold())
+    return _word().findall(_nfc(text).casefold())
 
 
 def _plain(text: str) -> str:
-    return " ".join(_words(text))
+    """The words or, failing any, the symbols: else any two emoji would be a perfect match."""
+    return " ".join(_words(text) or (sign for sign in _nfc(text) if unicodedata.category(sign).startswith("S")))
 
 
 @exact("kitten", "sitting")

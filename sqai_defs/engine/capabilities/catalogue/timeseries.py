@@ -11,7 +11,7 @@ from sqai_defs.engine.capabilities.catalogue import stats, stats_pairs, timeseri
 from sqai_defs.engine.capabilities.declare import exact, pinned
 from sqai_defs.engine.capabilities.examples import OUTCOMES, PAIRED, QUARTERS, RETURNS, VALUES
 from sqai_defs.engine.capabilities.kinds import Array, Flags, Lags, NonNegative, Numbers, Padded, Period, Positive, Size
-from sqai_defs.engine.capabilities.least_squares import lagged, least_squares, with_intercept, with_noise
+from sqai_defs.engine.capabilities.least_squares import is_perfect, lagged, least_squares, with_intercept, with_noise
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers, Test
 from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows
@@ -129,6 +129,11 @@ def mann_kendall(values: Numbers) -> Test:
 Seasonality = Literal["additive", "multiplicative"]
 
 
+def require_seasons(values: Array, period: int, model: Seasonality) -> None:
+    require_rows(len(values), 2 * period, "values (two full periods)")
+    require(model == "additive" or values.min() > 0, "A multiplicative model needs positive values.")
+
+
 class Decomposition(NamedTuple):
     trend: Padded
     seasonal: Array
@@ -138,8 +143,7 @@ class Decomposition(NamedTuple):
 @exact(QUARTERS, 4, ordered=True)
 def decompose(values: Numbers, period: Period, model: Seasonality = "additive") -> Decomposition:
     """Classical split into a centred moving-average trend, a repeating seasonal part and a residual."""
-    require_rows(len(values), 2 * period, "values (two full periods)")
-    require(model == "additive" or values.min() > 0, "A multiplicative model needs positive values.")
+    require_seasons(values, period, model)
     remove = np.subtract if model == "additive" else np.divide
     means = np.asarray(timeseries_windows.rolling_mean(values, period))[period - 1 :]
     half = period // 2
@@ -165,7 +169,7 @@ def seasonally_adjust(values: Numbers, period: Period, model: Seasonality = "add
 def dominant_period(values: Numbers) -> float:
     """Length in rows of the strongest cycle in the detrended series' Fourier spectrum."""
     cycles = detrend(values)
-    require_defined(np.abs(cycles).max() > 1e-12 * np.abs(values).max(), "A straight line has no cycle.")
+    require_defined(not is_perfect(cycles, values), "A straight line has no cycle.")
     return len(values) / (1 + int(np.abs(np.fft.rfft(cycles))[1:].argmax()))
 
 
@@ -180,7 +184,11 @@ def hp_filter(values: Numbers, smoothing: Annotated[float, Meta(gt=0, le=1e12)] 
     inner = np.ones(len(values) - 2)
     bands = smoothing * np.array([np.convolve(inner, band) for band in ([0, 0, 1], [0, -2, -2], [1, 4, 1])])
     bands[2] += 1
-    level = scipy.linalg.solveh_banded(bands, values)
+    factor, level = scipy.linalg.cholesky_banded(bands), np.zeros(len(values))
+    # Heavy smoothing leaves one solution only three right digits. Each further one, of what is left, adds as many.
+    for _ in range(5):
+        roughness = np.diff(np.pad(np.diff(level, 2), 2), 2)
+        level += scipy.linalg.cho_solve_banded((factor, False), values - level - smoothing * roughness)
     return Cycle(level, values - level)
 
 

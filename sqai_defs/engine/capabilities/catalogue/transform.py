@@ -13,6 +13,7 @@ from sqai_defs.engine.capabilities.kinds import Array, Ddof, Numbers, NumbersWit
 from sqai_defs.engine.capabilities.libraries import scipy
 from sqai_defs.engine.capabilities.records import Integers
 from sqai_defs.engine.capabilities.refusals import require, require_defined, require_rows
+from sqai_defs.engine.capabilities.rounding import net
 
 HOLES = [1, None, None, 7, 8, None]
 
@@ -38,7 +39,7 @@ def robust_scale(values: Numbers) -> Array:
 @exact(VALUES, per_row=True)
 def share_of_total(values: Numbers) -> Array:
     """Each value as a fraction of the sum."""
-    return ratio(values, total(values), "the total")
+    return ratio(values, net(values), "the total")
 
 
 @exact(SPIKED, 12, 20, per_row=True)
@@ -53,7 +54,7 @@ def clip(values: Numbers, low: float | None = None, high: float | None = None) -
 def winsorize(values: Numbers, proportion: Tail = 0.05) -> Array:
     """Replaces the floor(proportion * n) most extreme values at each end with the nearest one that remains."""
     ordered, cut = np.sort(values), stats.trimmed_count(values, proportion)
-    return np.clip(values, ordered[cut], ordered[-1 - cut])
+    return np.asarray(np.clip(values, ordered[cut], ordered[-1 - cut]))
 
 
 @exact(VALUES, [13, 18], per_row=True)
@@ -81,12 +82,21 @@ class Powered(NamedTuple):
     power: float
 
 
+def _powered(values: Array, powered: Array, power: float) -> Powered:
+    before, after = (np.ptp(column) / (np.abs(column).max() or 1) for column in (values, powered))
+    require_defined(
+        after >= 1e-9 * before,
+        "At that power, rounding makes the results all but equal. Divide the values by their median first.",
+    )
+    return Powered(powered, power)
+
+
 @pinned(SPIKED, per_row=("values",), min_rows=2, max_rows=200_000)
 def box_cox(values: Positives, power: float | None = None) -> Powered:
     """Power transform of positive values; a null power (lambda) is fitted by maximum likelihood."""
     if power is None:
         power = float(scipy.stats.boxcox_normmax(varying(values), method="mle"))
-    return Powered(scipy.special.boxcox(values, power), power)
+    return _powered(values, scipy.special.boxcox(values, power), power)
 
 
 @pinned(RETURNS, per_row=("values",), min_rows=2, max_rows=200_000)
@@ -95,7 +105,7 @@ def yeo_johnson(values: Numbers, power: float | None = None) -> Powered:
     if power is None:
         with np.errstate(over="ignore"):
             power = float(scipy.stats.yeojohnson_normmax(varying(values)))
-    return Powered(scipy.stats.yeojohnson(values, power), power)
+    return _powered(values, scipy.stats.yeojohnson(values, power), power)
 
 
 @pinned([1, 2, 3], per_row=True)
