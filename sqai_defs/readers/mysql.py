@@ -1,7 +1,9 @@
 """MySQL and MariaDB, streamed as the server's own text, which is exact."""
 
+import os
 import re
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import time, timedelta, timezone
@@ -11,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from sqai_defs.protocol.errors import missing_extra
 from sqai_defs.readers import sql_text
 from sqai_defs.readers.attempt import Attempt
-from sqai_defs.readers.classification import causes, failure, misconfigured
+from sqai_defs.readers.classification import causes, exception_rule, failure, misconfigured
 from sqai_defs.readers.databases import PLACE, database_zone, row_batches
 from sqai_defs.readers.templates import TIMES
 from sqai_defs.tables.arrays import text_array
@@ -37,6 +39,8 @@ def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
     if options.keys() - set(_OPTIONS):
         raise misconfigured(f"A MySQL `url` takes only the options {', '.join(_OPTIONS)}.")
     files = {key: str(attempt.request.directory / value) for key, value in options.items() if key != "charset"}
+    if absent := [key for key, path in files.items() if not os.path.isfile(path)]:
+        raise misconfigured(f"The MySQL `url`'s {absent[0]} names no file: {files[absent[0]]}.")
     connection = pymysql.Connection(
         host=parts.hostname,
         user=unquote(parts.username or ""),
@@ -58,8 +62,8 @@ def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
             with closing(connection):
                 yield from _stream(connection, query, attempt, seconds + 1)
     except pymysql.Error as error:
-        is_tls = any(type(cause).__module__ == "ssl" for cause in causes(error))
-        rule = "exception.ssl.SSLError" if is_tls else f"mysql.{error.args[0]}"
+        in_tls = (exception_rule(cause) for cause in causes(error) if isinstance(cause, ssl.SSLError))
+        rule = next(in_tls, f"mysql.{error.args[0]}")
         raise failure(rule, f"MySQL failed: {attempt.quoted(error)}.") from None
 
 
@@ -72,7 +76,11 @@ def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> It
     limit = f"max_statement_time = {seconds:.3f}" if is_maria else f"max_execution_time = {int(seconds * 1000)}"
     cursor = connection.cursor()
     cursor.execute(f"SET SESSION time_zone = '{offset}', sql_select_limit = 18446744073709551615, {limit}")
+    if is_maria:
+        cursor.execute("SET SESSION max_error_count = 65535")  # on MySQL this takes a privilege
     cursor.execute("SET SESSION sql_mode = REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', '')")
+    # MySQL's own default is 1,024 bytes.
+    cursor.execute("SET SESSION group_concat_max_len = CAST(GREATEST(@@group_concat_max_len, 1048576) AS UNSIGNED)")
     cursor.execute("SET SESSION TRANSACTION READ ONLY")
 
     def statement(as_instants: bool) -> str:
@@ -85,6 +93,7 @@ def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> It
 
         return sql_text.bound(query, "mysql", attempt.templates, bind)
 
+    _refuse_unknown_zones(cursor, statement(False), attempt)
     as_instants = statement(True) != statement(False) and _compares_instants(cursor, query, statement(True))
     cursor.execute(statement(as_instants))
     names = [column[0] for column in cursor.description]
@@ -103,12 +112,37 @@ def _stream(connection: Any, query: str, attempt: Attempt, seconds: float) -> It
         if cursor._result is not None:
             cursor._result.unbuffered_active = False
         cursor.connection = None
-    for _, code, words in connection.show_warnings():
+    _refuse_warned(connection, query, attempt)
+
+
+def _refuse_unknown_zones(cursor: Any, statement: str, attempt: Attempt) -> None:
+    """CONVERT_TZ gives null for a zone that the server doesn't know, with no warning, so a filter drops every row."""
+    for zone in sql_text.converted_zones(statement):
+        cursor.execute(f"SELECT CONVERT_TZ('2000-01-01', '+00:00', {zone})")
+        if cursor.fetchall()[0][0] is None:
+            raise misconfigured(
+                f"MySQL doesn't know the time zone {attempt.quoted(zone)}. Load its zone tables, or compare the column "
+                "directly and give its `timezone` in `columns`."
+            )
+
+
+def _refuse_warned(connection: Any, query: str, attempt: Attempt) -> None:
+    warnings = connection.show_warnings()
+    for _, code, words in warnings:
         if int(code) in _RESULT_CUT:
             raise failure("mysql.result_cut", f"MySQL cut the result short: {attempt.quoted(words)}.")
         if int(code) == _NOT_CONVERTED and set(sql_text.placeholders_in(query)) & set(TIMES):
             advice = "For a column of epoch seconds, write `unix_timestamp(:start)`"
             raise failure("data.invalid", f"MySQL compared values that it can't: {attempt.quoted(words)}. {advice}.")
+    cursor = connection.cursor()
+    cursor.execute("SHOW COUNT(*) WARNINGS")
+    if (count := int(cursor.fetchall()[0][0])) > len(warnings):
+        advice = f"Mend the query, starting with: {attempt.quoted(warnings[0][2])}" if warnings else "Raise it"
+        raise failure(
+            "mysql.result_cut",
+            f"MySQL has {count} warnings, and its max_error_count hides some, which may say that it cut the result "
+            f"short. {advice}.",
+        )
 
 
 def _refuse_times_as_text(description: Any, query: str, attempt: Attempt) -> None:

@@ -1,21 +1,19 @@
 """PostgreSQL, streamed as Arrow through ADBC's binary COPY."""
 
-import getpass
 import math
-import os
-import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack
-from urllib.parse import parse_qsl, unquote, urlsplit
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sqai_defs.protocol.errors import missing_extra
-from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.readers import sql_text
 from sqai_defs.readers.attempt import Attempt
-from sqai_defs.readers.classification import causes, exception_rule, failure, misconfigured
+from sqai_defs.readers.classification import failure, misconfigured
 from sqai_defs.readers.databases import PLACE, database_zone
+from sqai_defs.tables.arrays import from_numpy, scalar, true_in, values_of
 from sqai_defs.tables.columnar import table_batches
 from sqai_defs.tables.raw import Numerals, RawBatch, positions
 
@@ -26,6 +24,8 @@ except ImportError:
     raise missing_extra("postgres", "A PostgreSQL slot") from None
 
 _BATCH_BYTES = 2 << 20
+_CONNECTS = 3
+_DAYS_TO_2000 = 10_957
 _NUMERALS = ("numeric", "money", "real")
 _NATIVE = (
     "smallint",
@@ -45,15 +45,11 @@ def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
     url = f"postgresql://{url.partition('://')[2]}"
     url += f"{'&' if '?' in url else '?'}connect_timeout={min(seconds, 30)}&client_encoding=UTF8"
     with ExitStack() as stack:
+        connection = stack.enter_context(_connect(url, attempt, stack))
         try:
-            connection = stack.enter_context(
-                adbc.AdbcConnection(stack.enter_context(adbc_driver_postgresql.connect(url)))
-            )
-        except adbc.Error as error:
-            raise _why_not_connected(url, attempt, attempt.quoted(error)) from None
-        try:
-            _run(connection, "SET default_transaction_read_only = on")
+            # Every setting is made inside the transaction, since a pooler hands the session on to other programs.
             _run(connection, "BEGIN READ ONLY")
+            _run(connection, "SET default_transaction_read_only = on")
             # The server stops the query by itself if this process dies.
             _set(connection, "statement_timeout", f"{seconds}s")
             _set(connection, "TimeZone", database_zone(attempt).key)
@@ -65,6 +61,20 @@ def read(url: str, query: str, attempt: Attempt) -> Iterator[RawBatch]:
             # Once rows are flowing the driver loses the SQLSTATE, but a lost connection can still be told.
             rule = f"sqlstate.{state}" if state or _is_alive(connection) else "connection.lost"
             raise failure(rule, f"PostgreSQL failed: {attempt.quoted(error)}.") from None
+
+
+def _connect(url: str, attempt: Attempt, stack: ExitStack) -> adbc.AdbcConnection:
+    """A server that was full or starting may be well when it is asked why it refused, and is then tried again."""
+    for _ in range(_CONNECTS):
+        try:
+            return adbc.AdbcConnection(stack.enter_context(adbc_driver_postgresql.connect(url)))
+        except adbc.Error as error:
+            message = f"Connecting to PostgreSQL failed: {attempt.quoted(error)}."
+        from sqai_defs.readers.postgres_refusals import refusal
+
+        if found := refusal(url, attempt, message):
+            raise found
+    raise misconfigured(f"{message} The server does accept this user, so check the URL's options.")
 
 
 def _run(connection: adbc.AdbcConnection, sql: str) -> None:
@@ -103,6 +113,7 @@ def _bound(connection: adbc.AdbcConnection, query: str, attempt: Attempt) -> str
             statement.execute_update()
         inferred = "SELECT format_type(unnest(parameter_types), -1) FROM pg_prepared_statements WHERE name = 'sqai'"
         kinds = _texts(connection, inferred)
+        _run(connection, "DEALLOCATE sqai")  # it would outlast the transaction
     settings = (f"(current_setting('sqai.p{index}')::{kind})" for index, kind in enumerate(kinds))
     return sql_text.bound(query, "postgres", attempt.templates, lambda value, is_time: next(settings))
 
@@ -129,7 +140,7 @@ def _stream(connection: adbc.AdbcConnection, query: str, attempt: Attempt) -> It
         statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
         with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
             for batch in table_batches(reader, None, PLACE):
-                columns = {name: batch.columns[aliases[at]] for name, at in wanted.items()}
+                columns = {name: _with_infinities(batch.columns[aliases[at]]) for name, at in wanted.items()}
                 numerals = {name: Numerals(columns[name]) for name, at in wanted.items() if kinds[at] in _NUMERALS}
                 batch.columns = columns | numerals
                 yield batch
@@ -143,35 +154,13 @@ def _expression(kind: str, column: str) -> str:
     return f"{column}::numeric::text" if kind == "money" else f"{column}::text"
 
 
-def _why_not_connected(url: str, attempt: Attempt, words: str) -> SlotFailure:
-    """libpq reports a wrong password like a refused connection, so a driver that keeps the SQLSTATE asks again."""
-    import pg8000.native
-
-    parts, message = urlsplit(url), f"Connecting to PostgreSQL failed: {words}."
-    options = dict(parse_qsl(parts.query))
-    attempt.meter.spend()
-    try:
-        host = options.get("host") or unquote(parts.hostname or "") or os.environ.get("PGHOST", "/var/run/postgresql")
-        port = int(options.get("port") or parts.port or os.environ.get("PGPORT", 5432))
-        # The password goes out again only on terms as strict as the URL's.
-        mode, tls = options.get("sslmode") or os.environ.get("PGSSLMODE", "prefer"), None
-        if mode.startswith("verify"):
-            authorities = options.get("sslrootcert")
-            tls = ssl.create_default_context(cafile=None if authorities == "system" else authorities)
-            tls.check_hostname = mode == "verify-full"
-        pg8000.native.Connection(
-            options.get("user") or unquote(parts.username or "") or os.environ.get("PGUSER") or getpass.getuser(),
-            password=options.get("password") or unquote(parts.password or "") or os.environ.get("PGPASSWORD"),
-            database=options.get("dbname") or unquote(parts.path[1:]) or None,
-            host=host,
-            port=port,
-            unix_sock=f"{host}/.s.PGSQL.{port}" if host.startswith("/") else None,
-            ssl_context=tls or (True if mode == "require" else None),
-            timeout=min(max(attempt.meter.seconds_left(), 0.1), 10),
-        ).close()
-    except pg8000.native.DatabaseError as error:
-        return failure(f"sqlstate.{error.args[0].get('C')}", message)
-    except (pg8000.native.InterfaceError, OSError, ValueError) as error:
-        rules = (exception_rule(cause) for cause in causes(error) if isinstance(cause, OSError))
-        return failure(next(rules, "exception.other"), message)
-    return misconfigured(f"{message} The server does accept this user, so check the URL's options.")
+def _with_infinities(column: pa.Array) -> pa.Array:
+    """An infinite time is sent as the greatest or least integer, which overflows when the driver moves the epoch."""
+    if not pa.types.is_temporal(column.type):
+        return column
+    values = values_of(column, f"i{column.type.byte_width}")
+    sent = values - _DAYS_TO_2000 * (1 if pa.types.is_date(column.type) else 86_400_000_000)
+    for word, limit in (("infinity", np.iinfo(sent.dtype).max), ("-infinity", np.iinfo(sent.dtype).min)):
+        if (found := (sent == limit) & true_in(column.is_valid())).any():
+            column = pc.if_else(from_numpy(found), scalar(word), column.cast(pa.string()))
+    return column

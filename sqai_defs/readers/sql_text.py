@@ -1,7 +1,7 @@
 """The text of a SQL slot: that it is one SELECT, and where its parameters are."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import pairwise
 
@@ -16,6 +16,7 @@ DIALECTS = {
     "sqlite": "sqlite",
     "duckdb": "duckdb",
 }
+_MYSQL_ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 
 
 def dialect_of(url: str) -> str:
@@ -58,10 +59,28 @@ def compared_with_times(query: str) -> set[str]:
     return {before or after for before, after in pairs}
 
 
+def converted_zones(statement: str) -> set[str]:
+    """The quoted zones that a MySQL statement gives to CONVERT_TZ."""
+    words = _words(_tokenizer("mysql").finditer(statement))
+    calls, zones = [""], set()
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        if word == "(":
+            calls.append(before.lower())
+        elif word == ")":
+            calls = calls[:-1]
+        elif calls[-1:] == ["convert_tz"] and before == "," and word[0] in "'\"" and after in (",", ")"):
+            zones.add(word)
+    return zones
+
+
+def _words(tokens: Iterable[re.Match[str]]) -> list[str]:
+    return [token[0] for token in tokens if not token["comment"] and not token[0].isspace()]
+
+
 def check_select(query: str, dialect: str) -> None:
     """The first of two guards: the session is read-only too."""
     tokens = list(_tokenizer(dialect).finditer(query))
-    words = [token[0].lower() for token in tokens if not token["comment"] and not token[0].isspace()]
+    words = [word.lower() for word in _words(tokens)]
     while words[-1:] == [";"]:
         words.pop()
     pairs = set(pairwise(words))
@@ -89,12 +108,22 @@ def bound(query: str, dialect: str, templates: Templates, bind: Callable[[str, b
         if token["markup"]:
             return bind(templates.fill(text), False)
         if any(found["reference"] or found["name"] in PLACEHOLDERS for found in MARKUP.finditer(text)):
-            mark, inner = text[0], text[1:-1]
-            if mark in "'\"`":
-                filled = templates.fill(inner.replace(mark * 2, mark))
-                is_text = mark == "'" or (mark, dialect) == ('"', "mysql")
-                return bind(filled, False) if is_text else mark + filled.replace(mark, mark * 2) + mark
+            if (mark := text[0]) in "'\"`":
+                has_escapes = dialect == "mysql" and mark != "`"
+                filled = templates.fill(_unescaped(text) if has_escapes else text[1:-1].replace(mark * 2, mark))
+                if mark == "'":
+                    return bind(filled, False)
+                # To MySQL "…" is text, or under ANSI_QUOTES a name, so it has to stay in those quotes.
+                filled = filled.replace("\\", "\\\\") if has_escapes else filled
+                return mark + filled.replace(mark, mark * 2) + mark
             raise misconfigured("A placeholder goes in a plain '…' string, a quoted name, or on its own.")
         return text
 
     return _tokenizer(dialect).sub(replace, query)
+
+
+def _unescaped(quoted: str) -> str:
+    """What a MySQL string means."""
+    mark = quoted[0]
+    escape = re.compile(rf"\\(.)|{mark}({mark})", re.DOTALL)
+    return escape.sub(lambda found: found[2] or _MYSQL_ESCAPES.get(found[1], found[1]), quoted[1:-1])

@@ -1,16 +1,24 @@
+import socketserver
 import sqlite3
+import struct
 import subprocess
 import sys
-from contextlib import closing
+import threading
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
+from urllib.parse import quote
 
 import duckdb
+import pymysql
 import pytest
 
 from sqai_defs.protocol.failures import TOLERABLE, SlotFailure
+from sqai_defs.readers import postgres as reader
 from sqai_defs.readers import sql_text
 from tests.support.mariadb import MariaDB
+from tests.support.outside import free_port
 from tests.support.postgres import Postgres
 from tests.support.reading import Meter, fails, read
 
@@ -203,3 +211,110 @@ def test_postgres_runs_no_second_statement_even_past_the_first_guard(postgres, m
         query(postgres.url(), "select :slot; commit; begin read write; delete from t; commit")
     monkeypatch.undo()
     assert len(query(postgres.url(), "select * from t", SCHEMA)) == len(HOURS)
+
+
+def test_a_cut_that_other_warnings_hide_still_fails(mysql):
+    rows = "select group_concat(repeat('x', if(seq = {0}, 2e6, ifnull(1 / 0, 1)))) id from seq_1_to_{0} group by seq"
+    for count, words in ((100, "cut the result short: Row"), (70_000, "hides some")):
+        with fails("incomplete_read", words):
+            query(mysql.url(), rows.format(count))
+    assert len(query(mysql.url(), "select seq / 0 id from seq_1_to_100")) == 100
+
+
+def test_a_zone_that_mysql_does_not_know_is_not_an_empty_result(mysql):
+    sql = "select code id from t where convert_tz(date_format(ts, '%Y-%m-%d %T'), '+00:00', {}) >= :start"
+    assert len(query(mysql.url(), sql.format("'+01:00'"), day="2026-10-26")) == 25
+    for zone in ("'Europe/Rome'", ":item"):
+        with fails("configuration", "time zone 'Europe/Rome'"):
+            query(mysql.url(), sql.format(zone), day="2026-10-26", item="Europe/Rome")
+
+
+def test_mysql_quotes_around_a_placeholder_keep_their_meaning(mysql, monkeypatch):
+    for sql in (r"""select 'it\'s "\\\n{item}' id""", r"""select "it's ""\\\n{item}" id"""):
+        assert query(mysql.url(), sql, item="\\\"'") == [("it's \"\\\n\\\"'",)]
+    ansi = partial(pymysql.Connection, sql_mode="ANSI_QUOTES")
+    monkeypatch.setattr(pymysql, "Connection", ansi)
+    assert query(mysql.url(), 'select distinct "{item}" id from t', item="code") == [("001",)]
+
+
+def test_postgres_infinities_keep_their_names(postgres):
+    sql = "select unnest(array['infinity', '-infinity', null, '2026-01-05']::{}[]) id"
+    assert query(postgres.url(), sql.format("date")) == [("infinity",), ("-infinity",), (None,), ("2026-01-05",)]
+    for kind in ("timestamptz", "timestamp"):
+        slot = {"sql": {"url": postgres.url(), "query": sql.format(kind), "null_values": ["infinity", "-infinity"]}}
+        rows = read(slot, {"id": "timestamp?"}, zone="Europe/Rome")
+        assert rows == [(None,)] * 3 + [(datetime(2026, 1, 4, 23, tzinfo=UTC),)]
+
+
+def test_postgres_leaves_nothing_in_a_session_that_a_pooler_would_pass_on(postgres, monkeypatch):
+    left = []
+
+    def is_alive(connection):
+        reader._run(connection, "ROLLBACK")
+        sql = "select current_setting('default_transaction_read_only') union select name from pg_prepared_statements"
+        left.extend(reader._texts(connection, sql))
+        return True
+
+    monkeypatch.setattr(reader, "_is_alive", is_alive)
+    with fails("provider_error"):
+        query(postgres.url(), "select 1 / (n - 200000) || :slot id from generate_series(1, 300000) n")
+    assert left == ["off"]
+
+
+@contextmanager
+def listening(talk):
+    """The address of a server that has this conversation with each client."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                talk(self.request)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "sslmode=prefer",
+        "sslrootcert=system",
+        "channel_binding=require",
+        "require_auth=scram-sha-256",
+        "sslmode=verify_full",
+        "ssl=1",
+    ],
+)
+def test_a_password_that_libpq_withholds_is_not_sent_by_the_second_driver(option):
+    heard = []
+
+    def ask_in_the_clear(client):
+        while len(client.recv(1000)) == 8:
+            client.sendall(b"N")
+        client.sendall(struct.pack("!cii", b"R", 8, 3))
+        heard.append(client.recv(1000))
+
+    with listening(ask_in_the_clear) as address, pytest.raises(SlotFailure):
+        query(f"postgresql://me:hunter2@{address}/shop?{option}", "select 1 id")
+    assert (b"hunter2" in b"".join(heard)) == (option == "sslmode=prefer")
+
+
+@pytest.mark.parametrize("mode", ["disable", "prefer", "require"])
+def test_postgres_hosts_that_are_all_down_or_hang_up_are_unavailable(mode, tmp_path):
+    with listening(lambda client: client.recv(1000)) as proxy:
+        for hosts in (proxy, f"127.0.0.1:{free_port()},{proxy}", quote(str(tmp_path), safe="")):
+            with fails("provider_unavailable"):
+                query(f"postgresql://me:hunter2@{hosts}/shop?sslmode={mode}", "select 1 id")
+
+
+def test_a_postgres_that_was_full_only_for_a_moment_is_read(postgres, monkeypatch):
+    connect = reader.adbc_driver_postgresql.connect
+    urls = [f"postgresql://me@127.0.0.1:{free_port()}/shop"]
+    monkeypatch.setattr(reader.adbc_driver_postgresql, "connect", lambda url: connect(urls.pop() if urls else url))
+    assert query(postgres.url(), "select 1 id") == [("1",)]
+    with fails("authentication", "no password"):
+        query(f"postgresql://postgres@127.0.0.1:{postgres.port}/postgres", "select 1 id")
