@@ -60,6 +60,8 @@ class Session:
         self._credentials = Credentials(remote, declared, attempt, self._post_form)
         self._transports: dict[str, httpx2.HTTPTransport] = {}
         self._sockets: dict[str, socket.socket] = {}
+        self.last_status: int | None = None
+        """Of the newest request, if it was answered."""
         self._stack = ExitStack()
         self._stack.enter_context(attempt.meter.interrupting(self._interrupt))
 
@@ -164,8 +166,9 @@ class Session:
             content=body,
             extensions={"timeout": timeout, "trace": trace},
         )
+        self.last_status = None
         response = transport.handle_request(request)
-        response.request = request
+        response.request, self.last_status = request, response.status_code
         return response
 
     def _transport(self, url: httpx2.URL) -> httpx2.HTTPTransport:

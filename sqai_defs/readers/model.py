@@ -17,6 +17,10 @@ from sqai_defs.tables.documents import ABSENT, Document
 from sqai_defs.tables.raw import RawBatch
 
 _FRAMING_TOKENS = 64
+_OPENAI_HOSTS = (".api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com")
+# After OpenAI's own word come those of Together, watsonx and Mistral.
+_FINISHED = ("stop", "eos", "eos_token")
+_CUT = ("length", "model_length")
 _JSON_TYPES = {"number": "number", "decimal": "number", "boolean": "boolean"}
 _DESCRIPTIONS = {"date": "YYYY-MM-DD", "timestamp": "ISO 8601, with an offset", "json": "JSON text"}
 
@@ -31,13 +35,16 @@ def read(source: ModelSource, attempt: Attempt) -> Iterator[RawBatch]:
         try:
             with session.fetch(Call(session.url.copy_with(path=path), body), "The model's endpoint") as (_, content):
                 answer = Document(content)
-        except SlotFailure as error:
+        except SlotFailure:
             # A call that was turned away cost nothing. After any other failure, the model may have run.
-            if (error.rule or "").startswith(("http.4", "http.503", "missing.")) or not session.has_connected:
+            if session.last_status in (*range(400, 500), 503) or not session.has_connected:
                 attempt.meter.refund(**advance)
             raise
     sent, received = answer.get("usage.prompt_tokens"), answer.get("usage.completion_tokens")
     if type(sent) is int and type(received) is int and min(sent, received) >= 0:
+        # Gemini and xAI count a model's reasoning in the total alone, and bill it as output.
+        if type(total := answer.get("usage.total_tokens")) is int:
+            received = max(received, total - sent)
         used = _charge(source, sent, received)
         attempt.meter.refund(**{name: max(advance[name] - used[name], 0) for name in used})
         attempt.meter.spend(**{name: max(used[name] - advance[name], 0) for name in used})
@@ -79,7 +86,7 @@ def _request(source: ModelSource, attempt: Attempt, host: str) -> Json:
             "json_schema": {"name": "rows", "strict": bool(fields), "schema": schema},
         },
         # OpenAI's newer models refuse the older name, and other servers ignore the newer one.
-        "max_completion_tokens" if host == "api.openai.com" else "max_tokens": source.max_tokens,
+        "max_completion_tokens" if f".{host}".endswith(_OPENAI_HOSTS) else "max_tokens": source.max_tokens,
     } | ({} if source.temperature is None else {"temperature": source.temperature})
 
 
@@ -95,10 +102,10 @@ def _text(answer: Document, attempt: Attempt) -> str:
         raise failure(
             "model.refusal", f"The model refused: {attempt.quoted(refusal if isinstance(refusal, str) else reason)}"
         )
-    if reason == "length":
+    if reason in _CUT:
         raise failure(
             "model.cut", "The model's answer was cut at the token limit. Raise `max_tokens`, or ask for less."
         )
-    if reason != "stop" or not isinstance(text, str):
+    if reason not in _FINISHED or not isinstance(text, str):
         raise failure("http.reported_error", "The model's endpoint returned no finished answer.")
     return text.strip().removeprefix("```json").strip("`")
