@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 
+import jsonschema
 from mcp import Client, StdioServerParameters
 
 from tests.support.projects import declare, file_slot, write, write_rows
@@ -28,6 +29,13 @@ def test_a_client_lists_and_calls_the_tools_under_a_narrowing_policy(tmp_path):
     listed, results = asyncio.run(talk())
     assert [tool.name for tool in listed.tools] == ["listSources", "explainQuery", "queryData"]
     assert all(tool.annotations.read_only_hint for tool in listed.tools)
+    schemas = json.dumps([tool.input_schema for tool in listed.tools])
+    assert not [word for word in ("$ref", "$defs", "oneOf", '"const"') if word in schemas]
+    condition = {"column": "id", "op": "gt", "value": 1}
+    nested = {"kind": "computation", "bindings": [{"query": total, "filter": {"not": {"any": [condition]}}}]}
+    validator = jsonschema.Draft202012Validator(listed.tools[2].input_schema)
+    requests = (nested, total | {"filter": condition}, total | {"filter": condition | {"op": "like"}})
+    assert [validator.is_valid(request) for request in requests] == [True, True, False]
     assert all(json.loads(result.content[0].text) == result.structured_content for result in results)
     sources, answer, denial, misspelt = (result.structured_content for result in results)
     assert "id" not in [field["name"] for field in sources["sources"][0]["fields"]]
