@@ -230,6 +230,7 @@ class PostgresDatabase:
         self._closer = weakref.finalize(self, session.close)
         try:
             session.execute(_SESSION_SETTINGS)
+            _refuse_if_shared(session, self._conninfo)
             self._take_again(session)
         except BaseException:
             self.close()
@@ -305,6 +306,25 @@ def _connect(conninfo: str, patient_until: float) -> tuple[_Session, bool]:
         session.close()
         raise UsageError("invalid_settings", f"The database at SQAI_LEDGER_URL is in {encoding}. Make one in UTF8.")
     return session, waited
+
+
+def _refuse_if_shared(session: _Session, conninfo: str) -> None:
+    """A pooler in transaction mode lends our session to others, who would then hold our locks as their own."""
+    ours = _server_process(session)
+    # A pooler makes up the process id that it announces. In session mode it is harmless.
+    if ours != session.info.backend_pid:
+        with psycopg.connect(conninfo, autocommit=True) as other:
+            is_shared = _server_process(other) == ours or _server_process(session) != ours
+        if is_shared:
+            raise UsageError(
+                "invalid_settings",
+                "SQAI_LEDGER_URL leads to a pooler in transaction mode, where locks don't hold. "
+                "Connect to PostgreSQL itself, or to a pooler in session mode.",
+            )
+
+
+def _server_process(session: _Session) -> object:
+    return session.execute("select pg_backend_pid()", prepare=False).fetchall()[0][0]
 
 
 def _is_alive(session: _Session) -> bool:

@@ -2,7 +2,9 @@
 
 import threading
 import traceback
+from contextlib import nullcontext
 
+import psycopg
 import pytest
 
 from sqai_defs.protocol.errors import SqaiError
@@ -125,3 +127,21 @@ def test_no_error_shows_the_password(postgres, spelt, code):
         Ledger(PostgresDatabase(spelt.format(f"127.0.0.1:{postgres.port}")))
     assert caught.value.code == code
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("mode", ["transaction", "session"])
+def test_a_pooler_is_refused_if_it_lends_out_our_session(url, monkeypatch, mode):
+    connect, connected = psycopg.connect, []
+
+    def pooled(*args, **options):
+        if mode == "transaction" and connected:
+            return nullcontext(connected[0])
+        connected.append(connect(*args, **options))
+        return connected[-1]
+
+    monkeypatch.setattr(psycopg, "connect", pooled)
+    monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", -1)
+    refused = pytest.raises(SqaiError, match="transaction mode")
+    with refused if mode == "transaction" else nullcontext(), PostgresDatabase(url).transaction(None) as connection:
+        assert connection.execute("select 1") == [(1,)]
+    monkeypatch.setattr(psycopg, "connect", connect)
