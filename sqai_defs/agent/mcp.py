@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from contextlib import suppress
+from decimal import Decimal
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +11,7 @@ from sqai_defs.agent.portable import portable
 from sqai_defs.agent.tools import make_tools
 from sqai_defs.engine.engine import Engine, refusal
 from sqai_defs.engine.errors import unknown
+from sqai_defs.protocol.cid import Json
 from sqai_defs.protocol.errors import missing_extra
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ _INSTRUCTIONS = (
     "Find names with listSources; never guess them. queryData takes a typed request, not SQL. "
     "Report an answer's coverage gaps together with its figures."
 )
+_NEVER_TEXT = ("args", "bindings", "filter", "having", "kwargs", "metrics")
 
 
 def make_server(engine: Engine) -> "Server[Any]":
@@ -42,7 +46,7 @@ def make_server(engine: Engine) -> "Server[Any]":
 
     async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name in tools:
-            reply = await asyncio.to_thread(tools[call.name], call.arguments)
+            reply = await asyncio.to_thread(tools[call.name], _unwrapped(call.arguments or {}))
         else:
             reply = refusal(unknown("unsupported_operation", "There is no tool", call.name, tools)).model_dump()
         text = types.TextContent(text=json.dumps(reply, ensure_ascii=False, separators=(",", ":")))
@@ -53,6 +57,16 @@ def make_server(engine: Engine) -> "Server[Any]":
     return Server(
         "sqai-defs", version=version, instructions=_INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
     )
+
+
+def _unwrapped(arguments: Json) -> Json:
+    """Some clients send a list or an object as JSON text, whatever the model wrote."""
+    unwrapped = dict(arguments)
+    for name in _NEVER_TEXT:
+        if isinstance(text := arguments.get(name), str):
+            with suppress(ValueError, ArithmeticError, RecursionError):
+                unwrapped[name] = json.loads(text, parse_float=Decimal)
+    return unwrapped
 
 
 def serve(engine: Engine) -> None:

@@ -21,6 +21,8 @@ def test_a_client_lists_and_calls_the_tools_under_a_narrowing_policy(tmp_path):
     )
     total = {"kind": "query", "source_name": "orders", "metric": "amount", "aggregation": "sum"}
     calls = [("listSources", {}), ("queryData", total), ("queryData", total | {"metric": "id"}), ("querydata", {})]
+    for amount in ("3.5", "3 and"):
+        calls.append(("queryData", total | {"filter": f'{{"column": "amount", "op": "gt", "value": {amount}}}'}))
 
     async def talk():
         async with Client(server) as client:
@@ -37,8 +39,9 @@ def test_a_client_lists_and_calls_the_tools_under_a_narrowing_policy(tmp_path):
     requests = (nested, total | {"filter": condition}, total | {"filter": condition | {"op": "like"}})
     assert [validator.is_valid(request) for request in requests] == [True, True, False]
     assert all(json.loads(result.content[0].text) == result.structured_content for result in results)
-    sources, answer, denial, misspelt = (result.structured_content for result in results)
+    sources, answer, denial, misspelt, as_text, broken = (result.structured_content for result in results)
     assert "id" not in [field["name"] for field in sources["sources"][0]["fields"]]
     assert (answer["rows"], answer["coverage"]["gaps"][0]["source"]) == ([["6.50"]], "west")
     assert (denial["status"], denial["code"]) == ("rejected", "policy_denied_field")
     assert misspelt["nearest_matches"][0] == "queryData"
+    assert (as_text["rows"], broken["code"]) == ([["4.00"]], "invalid_request")
