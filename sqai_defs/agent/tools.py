@@ -106,7 +106,8 @@ def _for_a_model(reply: Reply) -> Json:
     document = reply.model_dump(mode="json")
     if coverage := document.get("coverage"):
         coverage["gaps_truncated"] |= len(coverage["gaps"]) > LISTED
-        coverage["gaps"] = coverage["gaps"][:LISTED]
+        # A field that was added lately is a gap in every earlier partition, and would crowd out the missing rows.
+        coverage["gaps"] = sorted(coverage["gaps"], key=lambda gap: gap["status"] == "field_not_captured")[:LISTED]
         _shorten(coverage, "stale_partitions")
     if len(to_json(document.get("request"))) > ECHOED_BYTES:
         document |= {"request": None, "request_truncated": True}

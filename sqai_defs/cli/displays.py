@@ -24,7 +24,7 @@ Gap = tuple[str, str, str, str]
 """Its partition, slot, coverage and cause."""
 
 _MOST_LINES = 30
-_SLOT_MARKS = {"complete": "█", "partial": "▒", "unavailable": "·", "failed": "x", "excluded": "-", "not_captured": "?"}
+_SLOT_MARKS = {"complete": "█", "partial": "▒", "unavailable": "·", "failed": "x", "excluded": "-", "not_captured": "+"}
 _STATUS_MARKS = {"integrated": "I", "sealed": "S", "running": "R", "failed": "F", "blocked": "B", "missing": "?"}
 
 

@@ -105,8 +105,10 @@ def mcp(policy: Path | None) -> None:
     from sqai_defs.host.declarations.loading import load_policy
 
     _warn_if_no_project()
-    sources = [source.name for source in _engine().list_sources()] if policy else []
-    serve(_engine(load_policy(policy, sources) if policy else None))
+    narrowing = load_policy(policy, [source.name for source in _engine().list_sources()]) if policy else None
+    if narrowing and not narrowing.model_fields_set:
+        raise UsageError("invalid_policy", f"{policy} is empty, so it would hide nothing. Fill it in, or leave it out.")
+    serve(_engine(narrowing))
 
 
 COMMANDS = (ask, explain, mcp)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from sqai_defs.engine.answers import Input
 from sqai_defs.engine.bindings import ComputationPlan, Feed, plan_computation
 from sqai_defs.engine.capabilities.contract import Contract
+from sqai_defs.engine.errors import RequestError
 from sqai_defs.engine.filtering import comparisons
 from sqai_defs.engine.hashes import digest
 from sqai_defs.engine.plans import QueryPlan, plan_query
@@ -17,7 +18,7 @@ from sqai_defs.engine.selection import IncompleteCoverage, Selection, joint_cove
 from sqai_defs.engine.sources import ConnectedTable, Sources
 from sqai_defs.engine.specs import QuerySpec, Request
 from sqai_defs.protocol.cid import Json
-from sqai_defs.protocol.dataset import PARTITION_KEY, Dataset
+from sqai_defs.protocol.dataset import PARTITION_KEY, Dataset, Shape
 from sqai_defs.protocol.policy import Policy
 from sqai_defs.protocol.values import Schema, ValueContract
 
@@ -99,6 +100,9 @@ class Admission:
                 if query.source.kind == "collection" and _has_unfilled_gaps(selection, feed):
                     advice = "A result could be wrong. Recapture them, take other `partitions`, or set `allow_gaps`."
                     raise IncompleteCoverage(coverage, advice)
+                # An answer that was given is replayed as it was.
+                if plan.call.capability.ordered and not pins:
+                    _refuse_stacked_slots(plan, feed, selection)
 
         request = plan.request
         identities = [{"source": query.source.name, "identity": selection.identity} for query, selection in read]
@@ -131,6 +135,19 @@ class Admission:
         # The entry holds the dataset, so no other object can take its id.
         key = (id(dataset), plan.source.name, narrows and plan.filter, tuple(plan.partitions.items()), *plan.fields)
         return self._selections.get_or_make(key, lambda: (dataset, select_partitions(plan, dataset, self._policy)))[1]
+
+
+def _refuse_stacked_slots(plan: ComputationPlan, feed: Feed, selection: Selection) -> None:
+    """Stored rows come slot after slot, which is no order in time."""
+    origin = feed.query.source.origin
+    slots = {part.source for partition, _ in selection.chosen for part in partition.parts if part.rows}
+    is_by_slot = isinstance(origin, Shape) and any(key.field == origin.source_field for key in feed.groups)
+    if len(slots) > 1 and not (feed.query.ordering or is_by_slot or feed.has_times or feed.query.metrics):
+        raise RequestError(
+            "order_needed",
+            f"{plan.call.capability.name} counts on the order of rows, and `{next(iter(feed.parameters))}` takes them "
+            "from several slots. Give the binding an `order_by`, or a nested `query` with one row for each period.",
+        )
 
 
 def _has_unfilled_gaps(selection: Selection, feed: Feed) -> bool:

@@ -26,6 +26,9 @@ class Coverage(Reply):
     complete: bool
     available: int
     expected: int
+    first_partition: str | None = None
+    last_partition: str | None = None
+    """What was read, which may be less than a range that starts before the collection or ends after today."""
     as_of: str | None = None
     stale_partitions: list[str] = Field(default_factory=list)
     gaps: list[Gap] = Field(default_factory=list)

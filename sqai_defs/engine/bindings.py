@@ -37,6 +37,11 @@ class Feed:
         return list(dict.fromkeys(name for names in self.parameters.values() for name in names))
 
     @property
+    def has_times(self) -> bool:
+        """A function that is given the dates themselves, as xnpv is, needs no row for every period."""
+        return any(self.column(name).contract.type in ("date", "timestamp") for name in self.bound_names)
+
+    @property
     def axis(self) -> Column | None:
         """The field or key that the rows are first ordered by."""
         first = next((self.column(name) for name, _ in self.query.ordering), None)

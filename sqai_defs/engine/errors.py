@@ -14,6 +14,7 @@ _UNCLEAR = {
     "unknown_partition",
     "ambiguous_source",
     "seed_required",
+    "order_needed",
 }
 _REJECTED = {
     "policy_denied_source",

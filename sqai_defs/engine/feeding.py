@@ -111,9 +111,7 @@ def _split(table: pa.Table, feed: Feed) -> Iterator[tuple[GroupKey, pa.Table]]:
 def _series(table: pa.Table, feed: Feed, selection: Selection, plan: ComputationPlan, group: list[Any]) -> _Series:
     capability = plan.call.capability
     axis = feed.axis
-    # A function that is given the dates themselves, as xnpv is, needs no row for every period.
-    given_times = any(feed.column(name).contract.type in ("date", "timestamp") for name in feed.bound_names)
-    positional = capability.ordered and not given_times
+    positional = capability.ordered and not feed.has_times
     dropped = missing = 0
     skipped = None
     if axis is not None and (positional or feed.fill is not None):

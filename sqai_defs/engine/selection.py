@@ -88,7 +88,8 @@ def joint_coverage(selections: Sequence[tuple[str, Selection]]) -> Coverage:
         for partition, standing in selection.chosen:
             slots.setdefault((name, partition.key), (partition, []))[1].extend(standing)
     gaps = dict.fromkeys((name, gap) for name, selection in selections for gap in selection.gaps)
-    return _coverage([(p, list(set(standing))) for p, standing in slots.values()], [gap for _, gap in gaps])
+    chosen = [(p, list(set(standing))) for p, standing in sorted(slots.values(), key=lambda pair: pair[0].key)]
+    return _coverage(chosen, [gap for _, gap in gaps])
 
 
 def _coverage(chosen: Chosen, gaps: Sequence[Gap]) -> Coverage:
@@ -96,6 +97,8 @@ def _coverage(chosen: Chosen, gaps: Sequence[Gap]) -> Coverage:
         complete=not gaps,
         available=sum(slot.status == "available" for _, slots in chosen for slot in slots),
         expected=sum(len(slots) for _, slots in chosen),
+        first_partition=chosen[0][0].key if chosen else None,
+        last_partition=chosen[-1][0].key if chosen else None,
         as_of=max((partition.integrated_at for partition, _ in chosen if partition.integrated_at), default=None),
         stale_partitions=[partition.key for partition, _ in chosen if partition.stale],
         gaps=list(gaps[: limits.LISTED_GAPS]),

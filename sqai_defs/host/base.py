@@ -35,10 +35,11 @@ class Host:
     def __init__(self, directory: str | os.PathLike[str] | None = None, *, clock: Clock | None = None) -> None:
         self.directory = Path(directory or os.environ.get("SQAI_PROJECT") or ".").expanduser().resolve()
         if not (self.directory / "sources").is_dir():
-            raise UsageError(
-                "no_project",
-                f"{self.directory} has no sources folder. Run `sqai-defs init` there, or point --project at a project.",
+            above = next((folder for folder in self.directory.parents if (folder / "sources").is_dir()), None)
+            advice = (
+                f"Did you mean {above}?" if above else "Run `sqai-defs init` there, or point --project at a project."
             )
+            raise UsageError("no_project", f"{self.directory} has no sources folder. {advice}")
         self.clock = clock or Clock()
         self._urls = shared_urls()
         self._loaded: dict[Path, tuple[tuple[int, int], Any]] = {}

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 from pydantic import Field
 
 from sqai_defs.host.base import Host
+from sqai_defs.host.capture.outdated import outdated
 from sqai_defs.host.capture.planning import Planner, naming
 from sqai_defs.host.declarations.collection import Collection, Slot
+from sqai_defs.host.evidence.status import standings
 from sqai_defs.host.publishing.results import ResultProgram
 from sqai_defs.host.publishing.stranded import stranded
 from sqai_defs.host.reports import Problem, Reported
 from sqai_defs.protocol.dataset import DatasetPartition, SlotCoverage
 from sqai_defs.protocol.errors import SqaiError, did_you_mean
 from sqai_defs.protocol.policy import Policy
-from sqai_defs.readers.admission import admit_effect_free, check_references
+from sqai_defs.readers.admission import admit_effect_free, asks_for_partition, check_references
 
 
 class Checked(Reported):
@@ -62,6 +64,7 @@ def _check(host: Host, policy: Policy, name: str) -> Checked:
     else:
         checked.warnings.append("The policy doesn't allow this source, so it can be captured but not integrated.")
     checked.warnings += [*_unknown_in_policy(collection, policy), *stranded(host, collection)]
+    checked.warnings += [*outdated(host, collection, standings(host, name)), *_same_everywhere(collection)]
     return checked
 
 
@@ -81,6 +84,13 @@ def _admit(planner: Planner, slot: Slot, checked: Checked) -> bool:
         checked.problems.append(Problem.of(error))
         return False
     return True
+
+
+def _same_everywhere(collection: Collection) -> Iterator[str]:
+    """Between time partitions this is an error. Static ones may be meant to be read one at a time."""
+    for name, slot in collection.declaration.slots.items() if collection.partitions.kind == "static" else ():
+        if not asks_for_partition(slot) and slot.active is None:
+            yield f"Slot {name} doesn't use {{partition}}, so a total over several partitions counts its rows in each."
 
 
 def _without_rows(collection: Collection, key: str) -> DatasetPartition:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqai_defs.host.base import Host
+from sqai_defs.host.capture.outdated import outdated
 from sqai_defs.host.declarations.collection import Collection
 from sqai_defs.host.evidence.sealing import find_seal
 from sqai_defs.host.evidence.status import reports, standings
@@ -117,10 +118,13 @@ class Project(Host):
     def status(self, collection: str | None = None, partition: Selection = None) -> Report:
         """Where the partitions stand. By default, every expected one of every collection."""
         report = Report()
-        for declared in map(self.collection, [collection] if collection else self.collection_names()):
-            keys = self.known_keys(declared) if partition is None else self.select(declared, partition)
-            report.partitions += reports(self, declared, standings(self, declared.name, keys))
-            warnings = stranded(self, declared, None if partition is None else keys)
+        for declared, keys in self._selected([collection] if collection else self.collection_names(), partition):
+            found = standings(self, declared.name, keys)
+            report.partitions += reports(self, declared, found)
+            warnings = [
+                *stranded(self, declared, None if partition is None else keys),
+                *outdated(self, declared, found),
+            ]
             report.notes += [f"{declared.name}: {warning}" for warning in warnings]
         return report
 
@@ -280,6 +284,19 @@ class Project(Host):
             if others
             else expected
         )
+
+    def _selected(self, names: Sequence[str], partition: Selection) -> list[tuple[Collection, list[str]]]:
+        """The collections that have `partition`, of which there must be one, each with its keys."""
+        selected, errors = [], []
+        for declared in map(self.collection, names):
+            try:
+                keys = self.known_keys(declared) if partition is None else self.select(declared, partition)
+                selected.append((declared, keys))
+            except UsageError as error:
+                errors.append(UsageError(error.code, f"{declared.name}: {error.message}"))
+        if errors and not selected:
+            raise errors[0]
+        return selected
 
     def _partition_of(self, collection: Collection, evidence: str) -> list[str]:
         with self.ledger.reading() as tables:

@@ -36,8 +36,8 @@ class Condition(Closed):
     @model_validator(mode="after")
     def _has_its_operands(self) -> Self:
         if self.op in _PRESENCE:
-            if self.value is not None or self.values is not None:
-                raise ValueError(f"`{self.op}` takes no value")
+            if not (self.value is None or self.value is True) or self.values is not None:
+                raise ValueError(f"`{self.op}` takes no value but `true`")
         elif self.op in ("in", "not_in"):
             if self.values is None or self.value is not None:
                 raise ValueError(f"`{self.op}` takes `values`, a list")

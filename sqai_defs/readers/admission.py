@@ -17,7 +17,7 @@ from sqai_defs.readers.classification import failure, misconfigured
 from sqai_defs.readers.request import ReadRequest
 from sqai_defs.readers.secrets import masked
 from sqai_defs.readers.source import SlotSource
-from sqai_defs.readers.templates import MARKUP, PLACEHOLDERS, TIMES, KeyPath, Templates, texts_in
+from sqai_defs.readers.templates import MARKUP, PLACEHOLDERS, TIMES, KeyPath, Templates, Window, texts_in, time_text
 
 Problem = tuple[KeyPath, str]
 
@@ -28,24 +28,33 @@ _CREDENTIALS = ("auth", "s3")
 _SECRET_KEYS = {"bearer", "password", "value", "client_secret", "access_key", "secret_key", "session_token"}
 
 
-def _placeholders(source: SlotSource) -> Iterator[tuple[KeyPath, str]]:
+def _placeholders(source: SlotSource) -> Iterator[tuple[KeyPath, str, str | None]]:
+    """Each with where it is written, and its format."""
     declared = source.reader.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_TEMPLATES)
     for path, text in texts_in(declared, (source.kind,)):
         if path == ("sql", "query"):
-            yield from ((path, name) for name in sql_text.placeholders_in(text))
+            yield from ((path, *found) for found in sql_text.placeholders_in(text))
         elif "{" in text and path != ("http", "graphql", "query"):
-            yield from ((path, found["name"]) for found in MARKUP.finditer(text) if found["name"])
+            yield from ((path, found["name"], found["format"]) for found in MARKUP.finditer(text) if found["name"])
 
 
-def varies_by_partition(source: SlotSource) -> bool:
-    return source.window is not None or any(name in ("partition", *TIMES) for _, name in _placeholders(source))
+def asks_for_partition(source: SlotSource) -> bool:
+    return any(name in ("partition", *TIMES) for _, name, _ in _placeholders(source))
+
+
+def tells_apart(source: SlotSource, first: Window, second: Window) -> bool:
+    """Whether the slot asks for something else in each of two windows. `{start:%Y-%m}` doesn't, for most days."""
+    return any(
+        name == "partition" or (name in TIMES and time_text(first, name, format) != time_text(second, name, format))
+        for _, name, format in _placeholders(source)
+    )
 
 
 def check_source(
     source: SlotSource, schema: Schema, *, partitioning: Literal["none", "static", "time"], has_item: bool
 ) -> list[Problem]:
     problems = list(_field_problems(source, schema)) if schema else []
-    used = list(_placeholders(source))
+    used = [(path, name) for path, name, _ in _placeholders(source)]
     for name in source.columns:
         for path, text in texts_in(source.column(name).value, ("columns", name, "value")):
             used += [(path, found["name"]) for found in MARKUP.finditer(text) if found["name"]]
@@ -84,6 +93,7 @@ def _field_problems(source: SlotSource, schema: Schema) -> Iterator[Problem]:
             ("timezone", is_time),
             ("decimal", is_number),
             ("thousands", is_number),
+            ("unit", is_number),
         ):
             if getattr(column, key) is not None and not applies:
                 yield ("columns", name, key), f"`{key}` doesn't apply to a field of type {schema[name]}."

@@ -210,8 +210,9 @@ class _Pager:
         is_unproven = self._pages == 1 and (pointer is ABSENT or not path)
         sign = "`paginate.more`" if more else "its Link header" if link else None
         if sign := sign or page_signs.of_later_page(document, max(rows, self._total or 0) if is_unproven else None):
+            absent = f", and has nothing at `{path}`" * bool(path and pointer is ABSENT)
             raise failure(
-                "paging.unfollowed", f"{place} says in {sign} that more pages follow. Set `paginate` to match."
+                "paging.unfollowed", f"{place} says in {sign} that more pages follow{absent}. Set `paginate` to match."
             )
         return None
 

@@ -131,7 +131,7 @@ def _refuse_warned(connection: Any, query: str, attempt: Attempt) -> None:
     for _, code, words in warnings:
         if int(code) in _RESULT_CUT:
             raise failure("mysql.result_cut", f"MySQL cut the result short: {attempt.quoted(words)}.")
-        if int(code) == _NOT_CONVERTED and set(sql_text.placeholders_in(query)) & set(TIMES):
+        if int(code) == _NOT_CONVERTED and any(name in TIMES for name, _ in sql_text.placeholders_in(query)):
             advice = "For a column of epoch seconds, write `unix_timestamp(:start)`"
             raise failure("data.invalid", f"MySQL compared values that it can't: {attempt.quoted(words)}. {advice}.")
     cursor = connection.cursor()

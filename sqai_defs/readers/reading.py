@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.failures import SlotFailure
+from sqai_defs.readers.admission import asks_for_partition
 from sqai_defs.readers.attempt import Attempt
 from sqai_defs.readers.classification import exception_rule, failure, misconfigured
 from sqai_defs.readers.request import Meter, ReadRequest, captured_schema
@@ -101,11 +102,17 @@ class SlotRead:
             )
         if shaper.partial_rows:
             self.partial.append(f"partial_when: {shaper.partial_rows} of {rows} rows are marked partial")
-        for key, where in shaper.absent_keys().items():
+        for key, where in shaper.absent_keys.suspects().items():
             where = self._attempt.templates.redact(where)
             self.partial.append(
-                f"absent key: no row of {where} has {key!r}. If it was renamed, name it in `columns`; if it is often "
-                "left out, set `sparse: true` there"
+                f"absent key: no row of {where} has {key!r}. If it was renamed, list its names in `columns`; if it is "
+                "often left out, set `sparse: true` there"
             )
-        if rows < (expected := self._attempt.source.expect_rows or 0):
+        source, before, after = self._attempt.source, shaper.rows_before_window, shaper.rows_after_window
+        if not rows and bool(before) != bool(after) and source.expect_rows is None and asks_for_partition(source):
+            self.partial.append(
+                f"window: all {before + after:,} rows are {'before' if before else 'after'} it, so they may be another "
+                "period's. If that means no rows, set `expect_rows: 0`"
+            )
+        if rows < (expected := source.expect_rows or 0):
             self.partial.append(f"expect_rows: {rows} of {expected} rows")

@@ -14,8 +14,10 @@ from sqai_defs.protocol.errors import UsageError
 from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.protocol.filters import Condition, Filter, Operand, operands
 from sqai_defs.protocol.values import STRING
+from sqai_defs.readers.absent_keys import AbsentKeys
 from sqai_defs.readers.attempt import Attempt
 from sqai_defs.readers.classification import failure
+from sqai_defs.readers.totals import TotalRows
 from sqai_defs.tables.arrays import Mask, from_numpy, true_in, with_nulls
 from sqai_defs.tables.conversion import BadValue, Converter
 from sqai_defs.tables.json_text import OverLimit
@@ -44,17 +46,9 @@ class Shaper:
         self._place = ""
         self.no_data_rows = 0
         self.partial_rows = 0
-        self._expected_keys = [
-            column.from_ or name
-            for name, column in self._columns.items()
-            if (column.from_ or self._schema[name].type in ("number", "decimal"))
-            and not (column.sparse or column.is_constant)
-        ]
-        self._unseen_keys: dict[str, list[str]] = {}
-
-    def absent_keys(self) -> dict[str, str]:
-        """Of the keys that hold numbers or that `columns` names, those that no row had, each with where."""
-        return {key: where for where, keys in reversed(self._unseen_keys.items()) for key in keys}
+        self.absent_keys = AbsentKeys(self._source, self._schema)
+        self._totals = TotalRows()
+        self.rows_before_window = self.rows_after_window = 0
 
     def shape(self, batch: RawBatch) -> tuple[list[pa.Array], np.typing.NDArray[np.int64]]:
         """The kept rows' columns in the schema's order, and those rows' numbers in their file or page."""
@@ -64,11 +58,7 @@ class Shaper:
         self._raw = dict(batch.columns)
         self._converted: dict[str, pa.Array] = {}
         source = self._source
-        if batch.rows:
-            # Files are written at different times, so each must show its keys. Pages are one answer.
-            where = batch.place if source.file else "the read"
-            unseen = self._unseen_keys.get(where, self._expected_keys)
-            self._unseen_keys[where] = [key for key in unseen if key in batch.absent]
+        self.absent_keys.note(batch)
         if source.skip_when:
             self._keep(~matches(source.skip_when, self._skip_test, batch.rows))
         if batch.defect and len(self._kept):
@@ -83,8 +73,14 @@ class Shaper:
             self.partial_rows += int(self._matching(source.partial_when).sum())
         for name, contract in self._schema.items():
             if not contract.nullable:
-                self._require(name, f"Fill it in, or declare the field `{contract}?`")
-        return [self._field(name) for name in self._schema], self._kept + (batch.rows_before + 1)
+                self._require(name, f"If the row isn't data, drop it with `skip_when`; else declare `{contract}?`")
+        columns = [self._field(name) for name in self._schema]
+        if batch.origin == "cells" and len(self._kept) and (at := self._totals.label(columns, batch.place)) is not None:
+            name = list(self._schema)[at]
+            label = shown(self._attempt, name, columns[at][-1].as_py())
+            problem = f"{label} marks the total of the rows above, which would count twice. Drop it with `skip_when`"
+            raise self._at("data.invalid", name, len(self._kept) - 1, problem)
+        return columns, self._kept + (batch.rows_before + 1)
 
     def _keep(self, keep: Mask) -> None:
         if not keep.all():
@@ -97,7 +93,8 @@ class Shaper:
         inherits = column.thousands is None or column.thousands not in ".,"
         decimal = column.decimal or (getattr(reader, "decimal", None) if inherits and not column.is_constant else None)
         zone = column.timezone or self._attempt.request.timezone
-        return Spelling(column.format, zone, decimal, column.thousands, getattr(reader, "null_values", ()))
+        nulls, may_group = getattr(reader, "null_values", ()), self._batch.points_may_group and not column.is_constant
+        return Spelling(column.format, zone, decimal, column.thousands, nulls, column.unit, may_group)
 
     def _field(self, name: str) -> pa.Array:
         if name not in self._converted:
@@ -139,7 +136,10 @@ class Shaper:
             starts = [datetime.combine(moment.date(), time(), moment.tzinfo) for moment in moments]
             bounds = [m.date() + timedelta(m.timestamp() > s.timestamp()) for m, s in zip(moments, starts, strict=True)]
         values = self._field(name)
-        return true_in(holds(values, "gte", bounds[:1])) & true_in(holds(values, "lt", bounds[1:]))
+        before, after = true_in(holds(values, "lt", bounds[:1])), true_in(holds(values, "gte", bounds[1:]))
+        self.rows_before_window += int(before.sum())
+        self.rows_after_window += int(after.sum())
+        return ~(before | after)
 
     def _matching(self, node: Filter) -> Mask:
         return matches(node, self._test, len(self._kept))

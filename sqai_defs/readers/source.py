@@ -9,7 +9,9 @@ from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
+    GetPydanticSchema,
     JsonValue,
+    PlainSerializer,
     SerializerFunctionWrapHandler,
     Tag,
     model_serializer,
@@ -20,6 +22,7 @@ from sqai_defs.protocol.errors import did_you_mean
 from sqai_defs.protocol.filters import Filter
 from sqai_defs.protocol.model import Closed
 from sqai_defs.protocol.quantities import Count, Positive, milliseconds
+from sqai_defs.tables.names import ColumnName, spellings_of
 
 Kind = Literal["file", "http", "sql", "model", "python"]
 KINDS: tuple[Kind, ...] = ("file", "http", "sql", "model", "python")
@@ -74,14 +77,24 @@ Zone = Annotated[str, AfterValidator(_zone)]
 NullValue = Annotated[
     str, BeforeValidator(lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int)
 ]
+_Names = Annotated[
+    Annotated[Text, Tag("<one>")] | Annotated[list[Text], Field(min_length=1), Tag("<several>")],
+    Discriminator(lambda written: "<several>" if isinstance(written, list) else "<one>"),
+]
+SourceName = Annotated[
+    str,
+    GetPydanticSchema(lambda _, schema_of: schema_of(_Names)),
+    AfterValidator(ColumnName.of),
+    PlainSerializer(lambda name: names if len(names := spellings_of(name)) > 1 else names[0]),
+]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Column(Closed):
     """Where a field's values come from, and how the source spells them."""
 
-    from_: Text | None = Field(None, alias="from")
-    """The source's column, or a dotted path into a nested row. Default: the field's own name."""
+    from_: SourceName | None = Field(None, alias="from")
+    """The source's column, or a dotted path into a nested row. Of a list, the first that is there."""
     format: Text | None = None
     """A strptime format such as `%d.%m.%Y`, or `epoch_s`, `epoch_ms`, `epoch_us`, `excel` or `truncate`."""
     timezone: Zone | None = None
@@ -90,6 +103,8 @@ class Column(Closed):
     """The decimal mark."""
     thousands: Literal[",", ".", " ", "'", "_"] | None = None
     """The mark between groups of digits."""
+    unit: Text | None = None
+    """A sign or word to take off the start or end of a number, such as € or kg."""
     value: JsonValue = None
     """A constant for every row, for a field that this source lacks. It may be null or hold placeholders."""
     sparse: bool = False
@@ -326,7 +341,7 @@ class PythonSource(Closed):
 
 
 ColumnEntry = Annotated[
-    Annotated[Text, Tag("<name>")] | Annotated[Column, Tag("<column>")],
+    Annotated[SourceName, Tag("<name>")] | Annotated[Column, Tag("<column>")],
     Discriminator(lambda entry: "<column>" if isinstance(entry, dict | Column) else "<name>"),
 ]
 

@@ -43,13 +43,15 @@ def _tokenizer(dialect: str) -> re.Pattern[str]:
     )
 
 
-def placeholders_in(query: str) -> Iterator[str]:
+def placeholders_in(query: str) -> Iterator[tuple[str, str | None]]:
+    """Each with its format."""
     for token in _tokenizer("postgres").finditer(query):
         if token["parameter"]:
-            yield token[0][1:]
+            yield token[0][1:], None
         elif not token["comment"]:
-            names = (found["name"] for found in MARKUP.finditer(token[0]))
-            yield from (name for name in names if name and (token["markup"] or name in PLACEHOLDERS))
+            for found in MARKUP.finditer(token[0]):
+                if found["name"] and (token["markup"] or found["name"] in PLACEHOLDERS):
+                    yield found["name"], found["format"]
 
 
 def compared_with_times(query: str) -> set[str]:

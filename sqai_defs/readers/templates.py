@@ -18,6 +18,7 @@ MARKUP = re.compile(
 )
 
 KeyPath = tuple[str | int, ...]
+Window = tuple[datetime, datetime]
 
 
 def texts_in(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
@@ -28,6 +29,20 @@ def texts_in(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
             yield from texts_in(item, (*path, key))
 
 
+def time_text(window: Window, name: str, format: str | None) -> str:
+    moment = _moment(window, name)
+    if format is None:
+        return moment.isoformat()
+    # The C library's %s reads the clock in the machine's own zone.
+    return moment.strftime(re.sub("%.", lambda d: str(int(moment.timestamp())) if d[0] == "%s" else d[0], format))
+
+
+def _moment(window: Window, name: str) -> datetime:
+    start, end = window
+    last = (end.astimezone(UTC) - timedelta(microseconds=1)).astimezone(end.tzinfo)
+    return {"start": start, "end": end, "last": last}[name]
+
+
 class Templates:
     """One attempt's values. What it reads from the environment or a file, its `redact` keeps out of messages."""
 
@@ -36,21 +51,16 @@ class Templates:
         self.redact = Redactor()
 
     def moment(self, name: str) -> datetime:
+        return _moment(self._window(name), name)
+
+    def _window(self, name: str) -> Window:
         if self._request.window is None:
             raise misconfigured(f"`{name}` needs partitions by time.")
-        start, end = self._request.window
-        last = (end.astimezone(UTC) - timedelta(microseconds=1)).astimezone(end.tzinfo)
-        return {"start": start, "end": end, "last": last}[name]
+        return self._request.window
 
     def value(self, name: str, format: str | None = None) -> str:
         if name in TIMES:
-            moment = self.moment(name)
-            if format is None:
-                return moment.isoformat()
-            # The C library's %s reads the clock in the machine's own zone.
-            return moment.strftime(
-                re.sub("%.", lambda d: str(int(moment.timestamp())) if d[0] == "%s" else d[0], format)
-            )
+            return time_text(self._window(name), name, format)
         request = self._request
         value = {"partition": request.partition, "slot": request.slot, "item": request.item}.get(name)
         if value is None:

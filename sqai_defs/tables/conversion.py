@@ -53,6 +53,7 @@ class Converter:
         self._is_numeric = contract.type in ("number", "decimal")
         self._has_decimal_commas = False
         self._has_group_or_point = False
+        self._is_point_in_doubt = spelling.points_may_group and spelling.mark is None and contract.scale != 0
         self._null_numbers: pa.Array | None = None
         if self._is_numeric and (nulls := list(filter(numerals.PLAIN.fullmatch, spelling.null_values))):
             self._null_numbers = Converter(contract, Spelling(), origin, lenient=True).convert(
@@ -152,6 +153,7 @@ class Converter:
             return self._bounded(texts)
         result = None
         if self._is_numeric:
+            texts = texts if by_program else self._bare(texts)
             result = self._numbers(texts, by_program)
         elif target == "timestamp":
             result = at_once.timestamps(texts, self._spelling)
@@ -187,6 +189,20 @@ class Converter:
             texts = with_nulls(texts, true_in(pc.is_in(texts, text_array(nulls))))
         return texts
 
+    def _bare(self, texts: pa.Array) -> pa.Array:
+        """Numbers as people write them, without their unit. Refuses points that nothing shows to be decimal marks."""
+        if self._spelling.unit:
+            unit, space = re.sub(r"([ -/:-@\[-`{-~])", r"\\\1", self._spelling.unit), r"[\s\pZ]*"
+            texts = pc.replace_substring_regex(texts, rf"^{space}([(+-]?){space}{unit}{space}", r"\1")
+            texts = pc.replace_substring_regex(texts, rf"{space}{unit}{space}([)-]?){space}$", r"\1")
+        if self._is_point_in_doubt and not self._lenient and (text_parts(texts)[1] == ord(".")).any():
+            doubtful = _groups_or_points(texts)
+            if (true_in(pc.match_substring_regex(texts, r"^[^.,]*\.[^.,]*$")) & ~doubtful).any():
+                self._is_point_in_doubt = False
+            else:
+                self._refuse(texts, doubtful, numerals.ambiguous_mark())
+        return texts
+
     def _numbers(self, texts: pa.Array, by_program: bool) -> pa.Array | None:
         mark = self._spelling.mark
         if (by_program or mark != ",") and (plain := at_once.plain_numbers(texts, self._contract)) is not None:
@@ -208,7 +224,7 @@ class Converter:
             lengths, data = text_parts(texts)
             if not (data[np.cumsum(lengths)[lengths > 4] - 4] == ord(".")).any():
                 return
-        doubtful = true_in(pc.match_substring_regex(texts, rf"^\s*{numerals.GROUP_OR_POINT}\s*$"))
+        doubtful = _groups_or_points(texts)
         self._has_group_or_point |= bool(doubtful.any())
         if self._has_group_or_point and self._has_decimal_commas:
             reason = "is in a column with both decimal commas and points that may group thousands"
@@ -287,6 +303,10 @@ class Converter:
             return with_nulls(array, bad)
         index = int(bad.argmax())
         raise BadValue(index, array[index].as_py(), reason)
+
+
+def _groups_or_points(texts: pa.Array) -> Mask:
+    return true_in(pc.match_substring_regex(texts, rf"^\s*{numerals.GROUP_OR_POINT}\s*$"))
 
 
 def _text_of(value: object) -> str:

@@ -225,7 +225,9 @@ class _Body:
         if is_ragged:
             yield from self._ragged(records)
         line_of = partial(self._line_of, records, self.lines)
-        yield RawBatch(columns, table.num_rows, "cells", self._place, self.rows, line_of)
+        # Spreadsheets separate cells with semicolons where the comma is the decimal mark.
+        may_group = self._grammar.delimiter == ";"
+        yield RawBatch(columns, table.num_rows, "cells", self._place, self.rows, line_of, points_may_group=may_group)
         self.rows += table.num_rows
         self.lines += _count_lines(records)
 

@@ -14,6 +14,7 @@ from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.tables import json_text, limits
 from sqai_defs.tables.content import BLOCK_BYTES, Content
 from sqai_defs.tables.flat_json import flat_batch
+from sqai_defs.tables.names import spellings_of
 from sqai_defs.tables.raw import RawBatch, Wanted, folded, invalid, listing, positions
 from sqai_defs.tables.turns import turn
 
@@ -171,27 +172,36 @@ def record_batch(rows: Sequence[Any], wanted: Wanted, place: str, rows_before: i
         wanted = keys = list(dict.fromkeys(chain.from_iterable(rows)))
         if len(keys) > limits.COLUMNS:
             raise limits.exceeded(f"{place} has more than the limit of {limits.COLUMNS} columns.")
-    columns, absent = {}, {}
+    columns, absent, uneven = {}, {}, []
     for name in wanted:
         try:
             columns[name] = list(map(itemgetter(name), rows))
         except KeyError:
             keys = keys or list(dict.fromkeys(chain.from_iterable(rows)))
-            column = _sparse_column(rows, name, keys, wanted, place)
+            column = [ABSENT] * len(rows)
+            for spelling in spellings_of(name):
+                _fill(column, rows, spelling, keys, wanted, place)
             columns[name] = [None if value is ABSENT else value for value in column]
             if all(value is ABSENT for value in column):
                 absent[name] = listing(name, keys)
-    return RawBatch(columns, len(rows), "documents", place, rows_before, absent=absent)
+            elif any(value is ABSENT for value in column):
+                uneven.append(name)
+    return RawBatch(columns, len(rows), "documents", place, rows_before, absent=absent, uneven=uneven)
 
 
-def _sparse_column(rows: Sequence[Any], name: str, keys: list[str], wanted: Sequence[str], place: str) -> list[Any]:
-    """A column that some rows nest, spell another way, or leave out: there it is ABSENT."""
-    column = [_dig(row, name) for row in rows] if "." in name else [row.get(name, ABSENT) for row in rows]
+def _fill(
+    column: list[Any], rows: Sequence[Any], name: str, keys: list[str], wanted: Sequence[str], place: str
+) -> None:
+    """Where the column is still ABSENT, look for `name`, which some rows may nest or spell another way."""
+    pairs = zip(column, rows, strict=True)
+    if "." in name:
+        column[:] = [_dig(row, name) if value is ABSENT else value for value, row in pairs]
+    else:
+        column[:] = [row.get(name, ABSENT) if value is ABSENT else value for value, row in pairs]
     if others := {key for key in keys if folded(key) == folded(name)}.difference(wanted):
         for index, row in enumerate(rows):
             if column[index] is ABSENT and (found := sorted(others.intersection(row))):
                 column[index] = row[found[positions(found, [name], place)[name]]]
-    return column
 
 
 def read_json(content: Content, wanted: Wanted, *, encoding: str | None, path: str | None) -> Iterator[RawBatch]:

@@ -23,7 +23,7 @@ _FEWEST_LINES, _FEWEST_BYTES = 200, 32_768
 
 @lru_cache(maxsize=64)
 def _decoder(wanted: tuple[str, ...], as_lines: bool) -> Any:
-    keys = {f"c{at}": key for at, key in enumerate(wanted)}
+    keys = {f"c{at}": str(key) for at, key in enumerate(wanted)}
     row: Any = msgspec.defstruct("Row", [(name, msgspec.Raw) for name in keys], rename=keys, gc=False)
     return msgspec.json.Decoder(row if as_lines else list[row]).decode
 

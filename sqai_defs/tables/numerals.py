@@ -25,6 +25,10 @@ def not_a(kind: str) -> Refused:
     return Refused(f"is not {kind}. Correct it, list it in `null_values`, or drop its row with `skip_when`")
 
 
+def ambiguous_mark() -> Refused:
+    return Refused(f"is ambiguous: its mark may start a fraction or group thousands. {SET_THE_MARK}")
+
+
 def grouped_pattern(decimal: str, thousands: str | None) -> str:
     """Digits under a known decimal mark, as a pattern that both Python and Arrow read."""
     groups = [thousands] if thousands else ["," if decimal == "." else ".", " ", "'"]
@@ -45,10 +49,12 @@ def read_number(text: str, decimal: str | None, thousands: str | None, whole: bo
     if whole and _SHORTENED.fullmatch(text):
         raise Refused("is how a spreadsheet shortens a long number, so digits are lost. Export the column as text")
     if decimal is None and (_GROUP_OR_COMMA.fullmatch(text) or (whole and re.fullmatch(GROUP_OR_POINT, text))):
-        raise Refused(f"is ambiguous: its mark may start a fraction or group thousands. {SET_THE_MARK}")
+        raise ambiguous_mark()
     for mark in decimal or ".,":
         if re.fullmatch(grouped_pattern(mark, thousands), text):
             return Decimal(re.sub(f"[^0-9eE+{mark}-]", "", text).replace(",", ".")), mark
+    if re.fullmatch(r"[-+(]?[^\d.,]\D{0,4}\d[\d.,' ]*\)?|[-+]?\d[\d.,' ]*[^\d.,]\D{0,4}", text):
+        raise Refused("is not a number alone. If it has a sign such as € or kg, set that as the column's `unit`")
     raise not_a("a number" + (f' with the decimal mark "{decimal}"' if decimal else ""))
 
 

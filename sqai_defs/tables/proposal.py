@@ -26,6 +26,7 @@ def proposed_table(batches: Iterable[RawBatch], spelling: Spelling) -> tuple[dic
     if ragged := next((part for part in parts if part.defect), None):
         raise invalid(f"{ragged.locate(0)}: {ragged.defect}.")
     origin, place = (parts[0].origin, parts[0].place) if parts else ("table", "")
+    spelling = replace(spelling, points_may_group=any(part.points_may_group for part in parts))
     schema, columns = {}, {}
     for name in dict.fromkeys(name for part in parts for name in part.columns):
         pieces = [part.columns.get(name, [None] * part.rows) for part in parts]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import compress
@@ -13,6 +13,7 @@ import pyarrow as pa
 from sqai_defs.protocol.errors import did_you_mean
 from sqai_defs.protocol.failures import FailureClass, SlotFailure
 from sqai_defs.tables.arrays import Mask, from_numpy
+from sqai_defs.tables.names import spellings_of
 
 BATCH_ROWS = 32_768
 HEADER_LINES = 100
@@ -46,6 +47,10 @@ class RawBatch:
     line_of: Callable[[int], int] | None = None
     absent: Mapping[str, str] = field(default_factory=dict)
     """For each key that no row of the batch has, a sentence on what they have instead."""
+    uneven: Collection[str] = ()
+    """The keys that some rows have and others leave out."""
+    points_may_group: bool = False
+    """The source looks like those that write a thousand as 1.000."""
     defect: str | None = None
     """Why these rows are an error unless `skip_when` drops them."""
 
@@ -82,11 +87,12 @@ def candidates(names: Sequence[str], wanted: Sequence[str]) -> dict[str, list[in
     for position, name in enumerate(names):
         spellings.setdefault(folded(name), []).append(position)
     exact = set(wanted)
-    found = {}
-    for name in wanted:
+
+    def matches(name: str) -> list[int]:
         alike = spellings.get(folded(name), [])
-        found[name] = [at for at in alike if names[at] == name] or [at for at in alike if names[at] not in exact]
-    return found
+        return [at for at in alike if names[at] == name] or [at for at in alike if names[at] not in exact]
+
+    return {name: next(filter(None, map(matches, spellings_of(name))), []) for name in wanted}
 
 
 def positions(names: Sequence[str], wanted: Wanted, place: str) -> dict[str, int]:

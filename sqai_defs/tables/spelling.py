@@ -41,6 +41,9 @@ class Spelling:
     decimal: str | None = None
     thousands: str | None = None
     null_values: tuple[str, ...] = ()
+    unit: str | None = None
+    points_may_group: bool = False
+    """1.000 is then a fraction only beside a number such as 1.5."""
 
     @property
     def mark(self) -> str | None:

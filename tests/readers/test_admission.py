@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sqai_defs.protocol.errors import SqaiError
-from sqai_defs.readers.admission import admit_effect_free, check_source, endpoint, program, varies_by_partition
+from sqai_defs.readers.admission import admit_effect_free, asks_for_partition, check_source, endpoint, program
 from sqai_defs.readers.source import SlotSource
 from tests.support.reading import request_for
 
@@ -43,8 +43,8 @@ def test_declaration_problems_have_their_key_path():
     )
     problems = check_source(source, REQUEST.schema, partitioning="none", has_item=False)
     assert [path for path, _ in problems] == [("columns", "idd"), ("partial_when",), ("file", "path"), ("file", "path")]
-    assert varies_by_partition(source)
-    assert not varies_by_partition(SlotSource(sql={"url": "x", "query": "select ':start' -- :end"}))
+    assert asks_for_partition(source)
+    assert not asks_for_partition(SlotSource(sql={"url": "x", "query": "select ':start' -- :end"}))
 
 
 def test_loading_declarations_imports_nothing_heavy():

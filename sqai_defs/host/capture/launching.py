@@ -180,7 +180,9 @@ class _Opening:
     def _worth_recapturing(self, stored: StoredExecution) -> list[str]:
         for name in self._options.slots:
             if name not in stored.state.slots:
-                message = f"Slot {name} is not part of the execution of {self._key}. {self._capture_hint()}"
+                is_active = name in self.planner.collection.active_slots(self._key)
+                advice = self._capture_hint() if is_active else "Its `active` leaves that partition out."
+                message = f"Slot {name} is not part of the execution of {self._key}. {advice}"
                 raise SqaiError("not_captured", message, slot=name)
         gaps = [slot.source for slot in map(stored.slot_coverage, stored.state.slots) if not slot.complete]
         names = sorted(set(self._options.slots)) or [name for name in gaps if name in self.planner.collection.slots]
@@ -196,6 +198,11 @@ class _Opening:
                 self.notes.append(spent_error(stored, name).message)
             else:
                 worth.append(name)
+                if slot.program != self.planner.declared(name).program:
+                    hint = f"`sqai-defs capture {self._name} -p {self._key}` uses today's."
+                    self.notes.append(
+                        f"Slot {name} was read under the declaration that this execution began with. {hint}"
+                    )
         if not names:
             self.notes.append("No slot is unavailable or partial, so nothing was read.")
         return worth

@@ -196,6 +196,8 @@ def _problem(error: ErrorDetails) -> tuple[Location, str]:
         message = f"Write it as in `{location[-1]}: {_EXAMPLES[str(location[-1])]}`"
     elif error["type"] == "missing":
         message = "This key is needed"
+    elif error["type"] in ("list_type", "tuple_type"):
+        message = "A list is expected here, as in [a, b]"
     elif error["type"] in ("model_type", "dict_type"):
         message = "Keys and values are expected here"
     elif error["type"] == "string_type" and isinstance(error["input"], dict):

@@ -5,6 +5,7 @@ import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,7 +21,7 @@ from sqai_defs.protocol.errors import SqaiError, did_you_mean
 from sqai_defs.protocol.policy import Policy
 from sqai_defs.protocol.shapes import SLOT_NAME
 from sqai_defs.protocol.values import PRIMITIVE_TYPES, check_field_name
-from sqai_defs.readers.admission import check_source, varies_by_partition
+from sqai_defs.readers.admission import asks_for_partition, check_source, tells_apart
 from sqai_defs.readers.request import ROW_NUMBER
 from sqai_defs.readers.source import KINDS
 
@@ -39,6 +40,8 @@ _STATIC_KEY = re.compile(r"(?!.*\.\.)[^\x00-\x1f|,\[\]]+")
 def load_policy(path: Path, collections: Sequence[str]) -> Policy:
     document = Document(path)
     policy = document.validated(Policy, document.value)
+    if "allowed_sources" in document.value and policy.allowed_sources is None:
+        raise document.error([(("allowed_sources",), "List the sources, or write [] for none. For all, leave it out.")])
     for name, meant in policy.misspelt_sources(collections):
         key = "allowed_fields" if name in policy.allowed_fields else "allowed_slots"
         raise document.error([((key, name), f"There is no such collection. Did you mean {meant!r}?")])
@@ -77,17 +80,19 @@ def _with_defaults(written: Any) -> Any:
     return written | {"slots": slots}
 
 
-def _merged(defaults: Any, own: Any) -> Any:
+def _merged(defaults: Any, own: Any, path: Location = ()) -> Any:
     """`own` wins, and its null takes a default away."""
     if not isinstance(defaults, dict) or not isinstance(own, dict):
         return own
     merged = dict(defaults)
+    if len(path) == 2 and path[0] == "columns":
+        merged.pop("value" if "from" in own else "from" if "value" in own else None, None)
     for key, value in own.items():
         if value is None and key in defaults:
             if key not in KINDS:
                 del merged[key]
         else:
-            merged[key] = value if key in _REPLACED_WHOLE else _merged(defaults.get(key), value)
+            merged[key] = value if key in _REPLACED_WHOLE else _merged(defaults.get(key), value, (*path, key))
     return merged
 
 
@@ -153,17 +158,28 @@ def _slot_problems(declaration: Declaration, partitions: Partitions) -> Problems
 def _rule_problems(slot: SlotDeclaration, partitions: Partitions) -> Iterator[tuple[tuple[str | int, ...], str]]:
     if slot.required and slot.allowed_failures:
         yield ("allowed_failures",), "A required slot allows no failure. Add `required: false`."
-    if partitions.kind != "time":
+    if not isinstance(partitions, TimePartitions):
         for key in ("settle", "snapshot"):
             if getattr(slot, key):
                 yield (key,), "This needs partitions by time."
-    elif not slot.snapshot and not varies_by_partition(slot):
+    elif not slot.snapshot and not slot.window and (twins := _twins(slot, partitions)):
         yield (
             (),
-            "Every partition would hold the same rows. Use a placeholder such as {partition}, `window` or `snapshot`.",
+            f"{twins} would hold the same rows. Use a placeholder such as {{partition}}, `window` or `snapshot`.",
         )
     elif slot.snapshot and slot.snapshot.within <= slot.settle:
         yield ("snapshot",), "`within` must be longer than `settle`, or no read could be complete."
+
+
+def _twins(slot: SlotDeclaration, partitions: TimePartitions) -> str | None:
+    if not asks_for_partition(slot):
+        return "Every partition"
+    # Three windows, since the first two may lie across the end of a month.
+    bounds = [partitions.boundary(position) for position in range(4)]
+    for position, windows in enumerate(pairwise(pairwise(bounds))):
+        if not tells_apart(slot, *windows):
+            return f"The partitions {partitions.key(position)} and {partitions.key(position + 1)}"
+    return None
 
 
 def _result_problems(declaration: Declaration, collection: str) -> Problems:

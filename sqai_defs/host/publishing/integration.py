@@ -78,7 +78,7 @@ def integrate(
             with host.ledger.reading() as tables:
                 answers = decode(Results, tables.record(replaced.results_cid))
         else:
-            answers, notes = Results(program.run()), []
+            answers, notes = Results(program.run()), _shrinkage(replaced.coverage if replaced else [], seal.coverage)
             records = [Record.of(unsealed(binding, "integration_binding_cid")), request, answers.record()]
             publication = msgspec.structs.replace(
                 publication, start_request_cid=request.cid, results_cid=records[-1].cid
@@ -151,9 +151,20 @@ def _refuse_loss(key: str, published: Sequence[SlotCoverage], candidate: Sequenc
         raise SqaiError(
             "would_lose_data",
             f"The capture of {key} is worse than what is published: {named}. "
-            "The published rows stay. Recapture, or integrate with --accept-loss.",
+            "The published rows stay. Capture it again, or integrate with --accept-loss.",
             slot=next(iter(losses)),
         )
+
+
+def _shrinkage(published: Sequence[SlotCoverage], candidate: Sequence[SlotCoverage]) -> list[str]:
+    """A complete slot may rightly lose rows, but so does one whose glob has lost a file."""
+    had = {slot.source: slot.rows or 0 for slot in published}
+    fewer = [
+        f"{slot.source} ({had[slot.source]:,} to {slot.rows:,})"
+        for slot in candidate
+        if slot.complete and (slot.rows or 0) < had.get(slot.source, 0)
+    ]
+    return [f"Fewer rows than before: {some(fewer)}. `sqai-defs history` lists the earlier evidence."] * bool(fewer)
 
 
 def _start_request(binding: Json, program: ResultProgram, observations: Schema, key: str) -> Json:

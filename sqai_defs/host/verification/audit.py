@@ -10,7 +10,7 @@ from sqai_defs.host.evidence.records import storable
 from sqai_defs.host.reports import Problem
 from sqai_defs.host.verification.report import Check, Finding, Question, Step, Verdict, Verification, VerifiedPartition
 from sqai_defs.protocol.cid import Json
-from sqai_defs.protocol.errors import SqaiError
+from sqai_defs.protocol.errors import SqaiError, some
 from sqai_defs.storage.errors import Damaged, ServerError
 from sqai_defs.storage.keys import signer_of
 from sqai_defs.storage.ledger import Record, intact
@@ -152,6 +152,12 @@ class Audit:
         def verdict(question: Question) -> Verdict:
             return "failed" if any(check.findings for check in checks if check.verdict_of == question) else "passed"
 
+        if excluded := [
+            f"{each.collection} {each.partition} without {slot} ({reason})"
+            for each in self.partitions
+            for slot, reason in each.excluded.items()
+        ]:
+            self.notes.append(f"Slots were excluded, which the ActQL envelopes don't count as gaps: {some(excluded)}.")
         return Verification(
             integrity=verdict("integrity"),
             issuer_trust=verdict("issuer_trust"),

@@ -137,6 +137,7 @@ class _Partition:
         # The state machine made this state, and the admission of states from elsewhere is its independent check.
         admit_state(stored.state.envelope(), stored.execution, stored.definition)
         self._bindings(stored)
+        report.excluded = stored.start.excluded
         self._attempts(stored)
         if not total(grant.held for grant in grants).within(stored.state.remaining):
             raise Damaged(f"The grants of execution {stored.cid}", "exceed what is left of its budget")

@@ -34,15 +34,20 @@ class Authority(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             [slot for slot in slots if not policy.allows_slot(name, slot)],
         )
 
+    def notes(self) -> list[str]:
+        return [
+            f"The bundle holds {kind} that the policy hides from queries: {', '.join(hidden)}."
+            for kind, hidden in (("fields", self.hidden_fields), ("slots", self.hidden_slots))
+            if hidden
+        ]
+
 
 def audit_authority(audit: Audit, name: str, authority: Authority) -> None:
     audit.count(Step.POLICY)
     if not authority.source_allowed:
         problem = "is not among the policy's allowed_sources, so its evidence may not be disclosed"
         audit.find(Step.POLICY, f"The source {name}", problem, "policy_denied_source")
-    for kind, hidden in (("fields", authority.hidden_fields), ("slots", authority.hidden_slots)):
-        if hidden:
-            audit.notes.append(f"The bundle holds {kind} that the policy hides from queries: {', '.join(hidden)}.")
+    audit.notes += authority.notes()
 
 
 class ResultAuthority:

@@ -34,7 +34,7 @@ from sqai_defs.host.verification.envelopes import Envelopes
 from sqai_defs.host.verification.payloads import audit_payloads
 from sqai_defs.host.verification.project import TRUST_IN_A_PROJECT, audit_removals, project_audit
 from sqai_defs.host.verification.report import VerifiedPartition
-from sqai_defs.protocol.errors import SqaiError
+from sqai_defs.protocol.errors import SqaiError, some
 from sqai_defs.storage.errors import Damaged, storing
 from sqai_defs.storage.store import rows_name
 
@@ -119,9 +119,11 @@ def _export(host: Host, index: Index, notes: list[str], folder: Path) -> Exporte
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as staging:
             writer = _Writer(host, audit, index, Path(staging))
             inline_binding_cid = writer.envelopes(is_sealed=bool(partition.evidence_cid))
-            writer.proof(absent, removals)
+            notes += writer.proof(absent, removals).notes()
             names = _move(Path(staging), folder)
         size = sum((folder / name).stat().st_size for name in names)
+        if others := sorted({path.name for path in folder.iterdir()} - {PROOF, *names}):
+            notes.append(f"The folder also holds what is no part of the bundle: {some(others)}.")
     return ExportedPartition(
         **partition.model_dump(),
         directory=str(folder),
@@ -151,7 +153,7 @@ class _Writer:
         self._write(LINK, [record_file([envelopes.link.record(self._host.key)])])
         return envelopes.link.inline_binding_cid
 
-    def proof(self, absent: set[str], removals: list[str]) -> None:
+    def proof(self, absent: set[str], removals: list[str]) -> Authority:
         host, audit, index = self._host, self._audit, self._index
         files = sorted({payload.file for payload in audit.payloads} - absent)
         for file, path in zip(files, host.store.locate(files), strict=True):
@@ -161,6 +163,7 @@ class _Writer:
         authority = Authority.of(host.policy, index.collection, stored.union["schema"], stored.state.slots)
         manifest = Manifest(index, removals, authority, stamp(host.clock.now()))
         self._write(MANIFEST, [record_file([manifest.record(host.key)])])
+        return authority
 
     def _states(self) -> Iterator[ReplayedExecution]:
         return replay(self._audit, self._index, self._index.executions[0])

@@ -48,6 +48,8 @@ class VerifiedPartition(Reported):
     state_cid: str | None = None
     evidence_cid: str | None = None
     binding_cid: str | None = None
+    excluded: dict[str, str] = Field(default_factory=dict)
+    """Slots that the execution went without, and why. ActQL's envelopes don't count them as gaps."""
     attested: list[str] = Field(default_factory=list)
     """Python slots. That they only read is the policy's word, and can't be checked."""
 
