@@ -7,7 +7,6 @@ from decimal import Decimal
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from sqai_defs.agent.portable import portable
 from sqai_defs.agent.tools import make_tools
 from sqai_defs.engine.engine import Engine, refusal
 from sqai_defs.engine.errors import unknown
@@ -37,9 +36,7 @@ def make_server(engine: Engine) -> "Server[Any]":
     async def list_tools(context: object, parameters: object) -> types.ListToolsResult:
         return types.ListToolsResult(
             tools=[
-                types.Tool(
-                    name=name, description=tool.description, input_schema=portable(tool.input_schema), annotations=hints
-                )
+                types.Tool(name=name, description=tool.description, input_schema=tool.input_schema, annotations=hints)
                 for name, tool in tools.items()
             ]
         )

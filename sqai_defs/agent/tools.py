@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, StrictInt
 from pydantic.json_schema import models_json_schema
 from pydantic_core import to_json
 
+from sqai_defs.agent.portable import portable
 from sqai_defs.engine.answers import FieldInfo, Reply, SourceInfo
 from sqai_defs.engine.capabilities.contract import Capability
 from sqai_defs.engine.engine import Engine, refusal
@@ -203,8 +204,4 @@ def _input_schema(*models: type[BaseModel]) -> Json:
     properties = {name: member for m in models for name, member in definitions[m.__name__]["properties"].items()}
     if "kind" in properties:
         properties["kind"] = {"type": "string", "enum": ["query", "computation"]}
-    text = to_json(definitions).decode()
-    used = {name: definition for name, definition in definitions.items() if f'/{name}"' in text}
-    return {"type": "object", "properties": properties, "additionalProperties": False} | (
-        {"$defs": used} if used else {}
-    )
+    return portable({"type": "object", "properties": properties, "additionalProperties": False, "$defs": definitions})

@@ -167,7 +167,7 @@ class ComputationSpec(Closed):
         list[Binding], Field(max_length=limits.BINDINGS, default_factory=list), BeforeValidator(_listed)
     ]
     group_by: Keys
-    """Runs the function once for each group of the bound rows."""
+    """The keys to group rows by. A computation runs once for each group."""
     seed: StrictInt | None = None
     allow_gaps: StrictBool = False
     """Compute even though sources or periods are missing."""

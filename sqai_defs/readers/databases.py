@@ -17,7 +17,8 @@ from sqai_defs.readers.attempt import Attempt
 from sqai_defs.readers.classification import failure, misconfigured
 from sqai_defs.readers.source import SqlSource
 from sqai_defs.tables.columnar import size_of, table_batches
-from sqai_defs.tables.raw import BATCH_ROWS, RawBatch, positions
+from sqai_defs.tables.names import positions
+from sqai_defs.tables.raw import BATCH_ROWS, RawBatch
 
 PLACE = "The query's result"
 

@@ -17,7 +17,8 @@ from sqai_defs.readers.classification import causes, exception_rule, failure, mi
 from sqai_defs.readers.databases import PLACE, database_zone, row_batches
 from sqai_defs.readers.templates import TIMES
 from sqai_defs.tables.arrays import text_array
-from sqai_defs.tables.raw import Numerals, RawBatch, positions
+from sqai_defs.tables.names import positions
+from sqai_defs.tables.raw import Numerals, RawBatch
 
 try:
     import pymysql

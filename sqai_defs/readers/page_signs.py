@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sqai_defs.tables.documents import Document
-from sqai_defs.tables.raw import folded
+from sqai_defs.tables.names import folded
 
 _POINTER = re.compile(r"(@odata)?next(page|records)?(ur[il]|link|cursor|token)?|continuation(token)?")
 _HAS_MORE = re.compile(r"has(more|next)(pages?|results)?|(is)?truncated|exceededtransferlimit")

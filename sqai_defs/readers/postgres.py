@@ -15,7 +15,8 @@ from sqai_defs.readers.classification import failure, misconfigured
 from sqai_defs.readers.databases import PLACE, database_zone
 from sqai_defs.tables.arrays import from_numpy, scalar, true_in, values_of
 from sqai_defs.tables.columnar import table_batches
-from sqai_defs.tables.raw import Numerals, RawBatch, positions
+from sqai_defs.tables.names import positions
+from sqai_defs.tables.raw import Numerals, RawBatch
 
 try:
     import adbc_driver_manager as adbc

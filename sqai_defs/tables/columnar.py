@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sqai_defs.tables.raw import Numerals, RawBatch, Wanted, positions
+from sqai_defs.tables.names import Wanted, positions
+from sqai_defs.tables.raw import Numerals, RawBatch
 
 
 def _paths(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:

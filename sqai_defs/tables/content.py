@@ -11,8 +11,8 @@ from itertools import chain
 from typing import IO, Self
 
 from sqai_defs.protocol.failures import SlotFailure
+from sqai_defs.tables.errors import invalid
 from sqai_defs.tables.limits import MIB
-from sqai_defs.tables.raw import invalid
 
 BLOCK_BYTES = 2 * MIB
 

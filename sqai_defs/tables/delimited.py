@@ -18,17 +18,10 @@ import pyarrow.csv
 from sqai_defs.tables import limits
 from sqai_defs.tables.arrays import from_numpy, text_array, text_parts
 from sqai_defs.tables.content import Content, joined
-from sqai_defs.tables.raw import (
-    HEADER_LINES,
-    RawBatch,
-    Wanted,
-    candidates,
-    invalid,
-    likely_header,
-    no_header,
-    positions,
-    refuse_rows_above,
-)
+from sqai_defs.tables.errors import invalid
+from sqai_defs.tables.headers import HEADER_LINES, likely_header, no_header, refuse_rows_above
+from sqai_defs.tables.names import Wanted, candidates, positions
+from sqai_defs.tables.raw import RawBatch
 from sqai_defs.tables.turns import turn
 
 _COLUMN_BYTES = 8192

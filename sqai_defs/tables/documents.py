@@ -13,9 +13,10 @@ import numpy as np
 from sqai_defs.protocol.failures import SlotFailure
 from sqai_defs.tables import json_text, limits
 from sqai_defs.tables.content import BLOCK_BYTES, Content
+from sqai_defs.tables.errors import invalid
 from sqai_defs.tables.flat_json import flat_batch
-from sqai_defs.tables.names import spellings_of
-from sqai_defs.tables.raw import RawBatch, Wanted, folded, invalid, listing, positions
+from sqai_defs.tables.names import Wanted, folded, listing, positions, spellings_of
+from sqai_defs.tables.raw import RawBatch
 from sqai_defs.tables.turns import turn
 
 ABSENT: Any = object()

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from sqai_defs.tables import json_text
 from sqai_defs.tables.arrays import with_nulls
-from sqai_defs.tables.raw import Numerals, RawBatch, RawColumn, Wanted
+from sqai_defs.tables.names import Wanted
+from sqai_defs.tables.raw import Numerals, RawBatch, RawColumn
 
 _FEWEST_LINES, _FEWEST_BYTES = 200, 32_768
 """Below this, each column's fixed cost outweighs the gain."""

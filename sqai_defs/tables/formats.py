@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from sqai_defs.protocol.failures import FailureClass, SlotFailure
 from sqai_defs.tables.content import Content
-from sqai_defs.tables.raw import RawBatch, Wanted
+from sqai_defs.tables.names import Wanted
+from sqai_defs.tables.raw import RawBatch
 
 _EXTENSIONS = {name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")} | {
     "txt": "csv",

@@ -10,7 +10,9 @@ import pyarrow.parquet as pq
 from sqai_defs.tables import limits
 from sqai_defs.tables.columnar import selection, size_of, table_batch, table_batches
 from sqai_defs.tables.content import Content
-from sqai_defs.tables.raw import BATCH_ROWS, RawBatch, Wanted, invalid
+from sqai_defs.tables.errors import invalid
+from sqai_defs.tables.names import Wanted
+from sqai_defs.tables.raw import BATCH_ROWS, RawBatch
 
 _BATCH_BYTES = 4 * limits.MIB
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from sqai_defs.protocol.values import INTEGER, STRING, ValueContract
 from sqai_defs.tables.conversion import BadValue, Converter
-from sqai_defs.tables.raw import Numerals, Origin, RawBatch, RawColumn, invalid
+from sqai_defs.tables.errors import invalid
+from sqai_defs.tables.raw import Numerals, Origin, RawBatch, RawColumn
 from sqai_defs.tables.spelling import Spelling, all_match
 from sqai_defs.tables.types import arrow_type, contract_of
 

@@ -15,19 +15,10 @@ import python_calamine as calamine
 
 from sqai_defs.tables import limits
 from sqai_defs.tables.content import Content
-from sqai_defs.tables.raw import (
-    BATCH_ROWS,
-    HEADER_LINES,
-    RawBatch,
-    Wanted,
-    candidates,
-    invalid,
-    likely_header,
-    listing,
-    no_header,
-    positions,
-    refuse_rows_above,
-)
+from sqai_defs.tables.errors import invalid
+from sqai_defs.tables.headers import HEADER_LINES, likely_header, no_header, refuse_rows_above
+from sqai_defs.tables.names import Wanted, candidates, listing, positions
+from sqai_defs.tables.raw import BATCH_ROWS, RawBatch
 
 _REFERENCE = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,7})"')
 _WIDE_CELL = re.compile(rb' r="([A-Z]{2,3})[0-9]+"[^>/]*>')
