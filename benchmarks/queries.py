@@ -132,6 +132,18 @@ def _mix(bench: Bench, label: str, engine: object, plain: duckdb.DuckDBPyConnect
     bench.measure(f"sqai-defs, {label}", lambda: all_ten(lambda request, _: engine.ask(request)), against=theirs)
 
 
+def large_result(bench: Bench) -> None:
+    """100,000 groups of 1M rows, as Python values, beside plain DuckDB on one thread"""
+    table, plain = inputs.orders(bench.seed, 0, 1_000_000), duckdb.connect(config={"threads": 1})
+    engine = create_sqai().connect(table, name="orders")
+    plain.from_arrow(table).create("orders")
+    request = BY_REGION | {"group_by": "order_id", "limit": 100_000}
+    sql = "select order_id, sum(weight) from orders group by 1 order by 1 limit 100000"
+    _agree_closely(engine.ask(request).rows, plain.execute(sql).fetchall())
+    theirs = bench.measure("DuckDB", lambda: _warm(lambda: plain.execute(sql).fetchall()))
+    bench.measure("sqai-defs", lambda: _warm(lambda: engine.ask(request)), against=theirs)
+
+
 def npv(bench: Bench) -> None:
     """finance.npv, with both hashes"""
     engine = create_sqai()
@@ -141,4 +153,4 @@ def npv(bench: Bench) -> None:
     bench.measure("a new process, with its first call", lambda: timed([sys.executable, "-c", first], WORK))
 
 
-CASES = (group_sum, query_mix, npv)
+CASES = (group_sum, query_mix, large_result, npv)
