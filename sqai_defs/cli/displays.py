@@ -253,6 +253,8 @@ def _row(partition: "PartitionDiff", row: "RowChange") -> str:
 
 def collected(report: "Collected") -> None:
     say(f"{'Would remove' if report.dry_run else 'Removed'} {counted(report.files, 'file')}, {size(report.bytes)}.")
+    if report.written_off:
+        say(f"{'Would write' if report.dry_run else 'Wrote'} off {counted(len(report.written_off), 'lost file')}.")
 
 
 def checked(report: "CheckReport") -> None:

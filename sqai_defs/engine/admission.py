@@ -100,9 +100,10 @@ class Admission:
                 if query.source.kind == "collection" and _has_unfilled_gaps(selection, feed):
                     advice = "A result could be wrong. Recapture them, take other `partitions`, or set `allow_gaps`."
                     raise IncompleteCoverage(coverage, advice)
-                # An answer that was given is replayed as it was.
-                if plan.call.capability.ordered and not pins:
-                    _refuse_stacked_slots(plan, feed, selection)
+        # An answer that was given is replayed as it was.
+        if isinstance(plan, ComputationPlan) and plan.call.capability.ordered and not pins:
+            for feed, (_, selection) in zip(plan.feeds, read, strict=True):
+                _refuse_stacked_slots(plan, feed, selection)
 
         request = plan.request
         identities = [{"source": query.source.name, "identity": selection.identity} for query, selection in read]
@@ -140,7 +141,7 @@ class Admission:
 def _refuse_stacked_slots(plan: ComputationPlan, feed: Feed, selection: Selection) -> None:
     """Stored rows come slot after slot, which is no order in time."""
     origin = feed.query.source.origin
-    slots = {part.source for partition, _ in selection.chosen for part in partition.parts if part.rows}
+    slots = {slot.source for _, chosen in selection.chosen for slot in chosen}
     is_by_slot = isinstance(origin, Shape) and any(key.field == origin.source_field for key in feed.groups)
     if len(slots) > 1 and not (feed.query.ordering or is_by_slot or feed.has_times or feed.query.metrics):
         raise RequestError(

@@ -18,6 +18,7 @@ from sqai_defs.readers.request import ReadRequest
 from sqai_defs.readers.secrets import masked
 from sqai_defs.readers.source import SlotSource
 from sqai_defs.readers.templates import MARKUP, PLACEHOLDERS, TIMES, KeyPath, Templates, Window, texts_in, time_text
+from sqai_defs.tables.names import spellings_of
 
 Problem = tuple[KeyPath, str]
 
@@ -48,6 +49,12 @@ def tells_apart(source: SlotSource, first: Window, second: Window) -> bool:
         name == "partition" or (name in TIMES and time_text(first, name, format) != time_text(second, name, format))
         for _, name, format in _placeholders(source)
     )
+
+
+def asks_only_for(source: SlotSource, window: Window) -> bool:
+    """And not for a longer period, such as the month that a day is in."""
+    (start, end), length = window, window[1] - window[0]
+    return all(tells_apart(source, window, other) for other in ((start - length, start), (end, end + length)))
 
 
 def check_source(
@@ -102,6 +109,11 @@ def _field_problems(source: SlotSource, schema: Schema) -> Iterator[Problem]:
             yield ("columns", name, "format"), f"{column.format!r} is not a format. {advice}"
         if column.is_constant and column.value is None and not schema[name].nullable:
             yield ("columns", name, "value"), f"{name!r} can't be null. Declare it `{schema[name]}?`."
+    by_first_name: dict[str, list[str]] = {}
+    for name in schema:
+        names = spellings_of(source.column(name).from_ or name)
+        if not source.column(name).is_constant and by_first_name.setdefault(names[0], names) != names:
+            yield ("columns", name), f"Another field is read from {names[0]!r} too, so both must list the same names."
     if source.window and source.window not in schema:
         yield ("window",), unknown(source.window)
     elif source.window and schema[source.window].type not in ("date", "timestamp"):

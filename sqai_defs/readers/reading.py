@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sqai_defs.protocol.errors import SqaiError
 from sqai_defs.protocol.failures import SlotFailure
-from sqai_defs.readers.admission import asks_for_partition
+from sqai_defs.readers.admission import asks_only_for
 from sqai_defs.readers.attempt import Attempt
 from sqai_defs.readers.classification import exception_rule, failure, misconfigured
 from sqai_defs.readers.request import Meter, ReadRequest, captured_schema
@@ -109,7 +109,8 @@ class SlotRead:
                 "often left out, set `sparse: true` there"
             )
         source, before, after = self._attempt.source, shaper.rows_before_window, shaper.rows_after_window
-        if not rows and bool(before) != bool(after) and source.expect_rows is None and asks_for_partition(source):
+        window, is_one_sided = self._attempt.request.window, not rows and bool(before) != bool(after)
+        if window and is_one_sided and source.expect_rows is None and asks_only_for(source, window):
             self.partial.append(
                 f"window: all {before + after:,} rows are {'before' if before else 'after'} it, so they may be another "
                 "period's. If that means no rows, set `expect_rows: 0`"

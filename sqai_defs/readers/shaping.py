@@ -58,13 +58,17 @@ class Shaper:
         self._raw = dict(batch.columns)
         self._converted: dict[str, pa.Array] = {}
         source = self._source
-        self.absent_keys.note(batch)
         if source.skip_when:
             self._keep(~matches(source.skip_when, self._skip_test, batch.rows))
         if batch.defect and len(self._kept):
             raise failure("data.invalid", f"{batch.locate(0)}: {batch.defect}.")
-        if source.window:
+        is_elsewhere = False
+        if source.window and len(self._kept):
             self._keep(self._in_window(source.window))
+            is_elsewhere = not len(self._kept)
+        # Rows that a filter dropped do count, since it may have dropped them for the key that they lack.
+        if not is_elsewhere:
+            self.absent_keys.note(batch)
         if source.unavailable_when:
             no_data = self._matching(source.unavailable_when)
             self.no_data_rows += int(no_data.sum())

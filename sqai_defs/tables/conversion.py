@@ -197,7 +197,7 @@ class Converter:
             texts = pc.replace_substring_regex(texts, rf"{space}{unit}{space}([)-]?){space}$", r"\1")
         if self._is_point_in_doubt and not self._lenient and (text_parts(texts)[1] == ord(".")).any():
             doubtful = _groups_or_points(texts)
-            if (true_in(pc.match_substring_regex(texts, r"^[^.,]*\.[^.,]*$")) & ~doubtful).any():
+            if (true_in(pc.match_substring_regex(texts, r"^[^.,]*\.[0-9]+[^0-9.,]*$")) & ~doubtful).any():
                 self._is_point_in_doubt = False
             else:
                 self._refuse(texts, doubtful, numerals.ambiguous_mark())
@@ -306,7 +306,7 @@ class Converter:
 
 
 def _groups_or_points(texts: pa.Array) -> Mask:
-    return true_in(pc.match_substring_regex(texts, rf"^\s*{numerals.GROUP_OR_POINT}\s*$"))
+    return true_in(pc.match_substring_regex(texts, rf"^[^0-9.,]*{numerals.GROUP_OR_POINT}[^0-9.,]*$"))
 
 
 def _text_of(value: object) -> str:

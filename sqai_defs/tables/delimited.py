@@ -42,7 +42,7 @@ class _Grammar:
         self.record = re.compile(rb"%b(?:%b%b)*+(?:\r\n|\n|\r)" % (cell, mark, cell))
         self._cell = re.compile(rb"(%b)%b" % (cell, mark))
         self._quoted = re.compile(
-            rb'(?<![^%b\r\n])%b|(?<=%b) "((?:[^"\r\n]|"")*+)"(?![^%b\r\n])' % (mark, quoted, mark, mark)
+            rb'(?<![^%b\r\n])%b|(?<=%b) "((?:[^"\r\n]|"")*+)" *+(?![^%b\r\n])' % (mark, quoted, mark, mark)
         )
         self._beside_quote = np.zeros(256, np.bool_)
         self._beside_quote[[_QUOTE, _LF, _CR, ord(delimiter)]] = True

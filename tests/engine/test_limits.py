@@ -84,7 +84,7 @@ def large(tmp_path_factory):
 
 def test_data_larger_than_memory_is_summed_and_what_cannot_spill_is_refused(large):
     engine = Engine(large, limits=Limits(memory_bytes=64 * 2**20))
-    assert "memory" in refused(engine.ask(npv(field="v") | {"allow_gaps": True}), "limit_exceeded").message
+    assert "memory" in refused(engine.ask(npv(field="v", order_by="n")), "limit_exceeded").message
     assert ok(engine.ask({"metric": "v", "aggregation": "median"})).rows == [[999_999 / 8]]
     assert ok(engine.ask({"metric": "v", "aggregation": "sum"})).rows == [[12 * sum(range(10**6)) / 4]]
     top = ok(engine.ask({"group_by": "n", "metric": "v", "aggregation": "sum", "order": "desc", "limit": 1}))

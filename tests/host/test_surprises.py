@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sqai_defs import Project, SqaiError, create_sqai
-from tests.support.projects import command, declare, file_slot, only, write, write_rows
+from tests.support.projects import command, declare, failing, file_slot, only, write, write_rows
 
 DAILY = {"daily": {"start": "2026-01-31", "end": "2026-02-04"}}
 NPV = {"module": "finance", "function": "npv", "args": [0.5]}
@@ -40,13 +40,17 @@ def test_check_warns_of_a_slot_that_is_the_same_in_static_partitions(tmp_path):
 
 def test_a_slot_s_own_column_replaces_a_default_constant(tmp_path):
     slots = {"a": file_slot("a", columns={"amount": {"from": "sum"}}), "b": file_slot("b")}
+    slots["c"] = file_slot("c", columns={"amount": {"from": "sum", "value": None}})
     declared = declare(tmp_path, slots, defaults={"columns": {"amount": {"value": 1}}}).collection("orders").slots
-    assert [slot.declared.column("amount").is_constant for slot in declared.values()] == [False, True]
+    assert [slot.declared.column("amount").is_constant for slot in declared.values()] == [False, True, False]
 
 
 def test_status_names_what_was_read_under_an_earlier_declaration(tmp_path):
     assert both(tmp_path).status().notes == []
-    slots = {"east": file_slot("east", timeout="1m"), "west": file_slot("west", columns={"amount": {"decimal": ","}})}
+    slots = {
+        "east": file_slot("east", timeout="1m", missing="fail"),
+        "west": file_slot("west", columns={"amount": {"decimal": ","}}),
+    }
     project = declare(tmp_path, slots)
     (note,) = project.status().notes
     assert "declaration of west has changed" in note
@@ -102,7 +106,10 @@ def test_a_series_from_several_slots_needs_an_order(tmp_path):
     assert (refusal.status, refusal.code) == ("needs_clarification", "order_needed")
     ordered = engine.compute(**NPV, bindings=[binding | {"order_by": "id"}])
     assert ordered.value == pytest.approx(-150 + 100 / 1.5 + 100 / 2.25)
-    assert engine.compute(**NPV, bindings=[binding], allow_gaps=True).value == pytest.approx(100)
+    assert engine.compute(**NPV, bindings=[binding], allow_gaps=True).code == "order_needed"
+    declared = {"results": {"worth": {"kind": "computation", **NPV, "bindings": [binding]}}}
+    slots = {"east": file_slot("east"), "west": file_slot("west")}
+    assert declare(tmp_path, slots, integration=declared).check().error.code == "order_needed"
     by_slot = engine.compute(**NPV, bindings=[binding], group_by="source")
     assert by_slot.rows == [["east", pytest.approx(100 + 100 / 1.5)], ["west", -150]]
 
@@ -112,3 +119,16 @@ def test_coverage_says_which_partitions_a_wider_range_came_to(tmp_path):
     request = {"aggregation": "count", "partitions": {"from": "2025-07", "to": "2026-06"}}
     coverage = json.loads(create_sqai(project).ask(request).model_dump_json())["coverage"]
     assert (coverage["first_partition"], coverage["last_partition"]) == ("2026-01-31", "2026-02-03")
+
+
+def test_a_local_hour_that_comes_twice_is_not_read_twice(tmp_path):
+    write(tmp_path / "2025102602.csv", "id,amount\n1,1\n")
+    hourly = {"hourly": {"start": "2025-10-25", "end": "2025-10-27", "timezone": "Europe/Rome"}}
+    project = declare(tmp_path, {"a": {"file": {"path": "{start:%Y%m%d%H}.csv"}}}, partitions=hourly)
+    assert only(project.capture("orders", "2025-10-26-02:00")).rows == 1
+    assert "same rows" in failing(project.capture, "orders", "2025-10-26-02:00+0100").error.message
+
+
+def test_fields_that_share_a_first_name_share_them_all(tmp_path):
+    slots = {"a": file_slot("a", columns={"id": ["n", "id"], "amount": ["n", "amount"]})}
+    assert "same names" in declare(tmp_path, slots).check().error.message

@@ -139,7 +139,7 @@ def test_a_retention_also_writes_off_superseded_rows_that_were_lost(tmp_path):
     project.gc()
     project.gc(retention="30d")
     assert old.name in project.verify().error.message
-    project.gc(retention="0s")
+    assert project.gc(retention="0s").written_off == [f"rows/{old.name}"]
     assert project.verify().ok
 
     current.unlink()

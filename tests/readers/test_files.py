@@ -366,6 +366,7 @@ def test_only_a_file_that_shows_it_has_no_rows_is_complete(read_file):
             'a, b, c\n1, "5 inch, x\n2, "big" one,"k, ""l"", m"\n',
             [("1", '"5 inch', "x"), ("2", '"big" one', 'k, "l", m')],
         ),
+        ('a, b, c\n1, "x" , "y" \n', [("1", "x", "y")]),
         ('a,b,c\n1, x, "y"\n', [("1", " x", ' "y"')]),
         ("a, b, c\n1,x,y\n2, w,v\n", [("1", "x", "y"), ("2", " w", "v")]),
     ],

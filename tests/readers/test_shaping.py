@@ -21,7 +21,7 @@ SALES = {"item": "string", "amount": "decimal(14,3)?"}
 def sales(tmp_path):
     def run(text, name="t.csv", column=None, schema=SALES, day=None, **slot):
         if text is not None:
-            (tmp_path / name.replace("{partition}", day or "")).write_text(text)
+            (tmp_path / name.replace("{partition}", day or "").replace("{start:%Y-%m}", "2026-01")).write_text(text)
         slot = {"file": {"path": name}, "columns": {"amount": column} if column else {}, **slot}
         return read(slot, schema, directory=tmp_path, day=day)
 
@@ -135,9 +135,42 @@ def test_a_page_may_lack_only_a_key_that_is_not_usual(pages, suspects):
         ("{partition}.csv", ["04", "05"], {}, False),
         ("{partition}.csv", [], {}, False),
         ("all.csv", ["04"], {}, False),
+        ("{start:%Y-%m}.csv", ["04"], {}, False),
     ],
 )
 def test_another_day_s_file_is_no_proof_of_an_empty_day(sales, name, days, slot, is_partial):
     text = "on\n" + "".join(f"2026-01-{day}\n" for day in days)
     found = sales(text, name, schema={"on": "date"}, day="2026-01-05", window="on", **slot)
     assert (len(found), bool(found.partial)) == (days.count("05"), is_partial)
+
+
+@pytest.mark.parametrize("other", ["2.500-", "(2.500)", "\u22122.500", "2.500\u00a0", "1.234.567", "12."])
+def test_no_other_spelling_of_a_doubtful_number_settles_the_point(sales, other):
+    with fails("schema_invalid", "'1.234' is ambiguous"):
+        sales(f"item;amount\na;1.234\nb;{other}\n")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["Kyiv,2026,10", "Sumy,2026,31"],
+        ["a,1,5", "b,2,5", "TotalEnergies,3,7"],
+        ["a,1,5", "b,2,5", "total loss,3,7"],
+        ["Total,1,0.01"],
+        ["a,1,5", "Total,2,5"],
+    ],
+)
+def test_rows_that_only_resemble_a_total_are_data(sales, rows):
+    schema = {"item": "string", "n": "integer", "amount": "number"}
+    assert len(sales("item,n,amount\n" + "\n".join(rows), schema=schema)) == len(rows)
+
+
+def test_a_file_of_another_period_need_not_have_today_s_keys(sales, tmp_path):
+    (tmp_path / "old.jsonl").write_text('{"on": "2025-01-01"}')
+    (tmp_path / "new.jsonl").write_text('{"on": "2026-01-05", "amount": 1}')
+    options = {"schema": {"on": "date", "amount": "integer?"}, "window": "on"}
+    assert sales(None, "*.jsonl", day="2026-01-05", **options).partial == []
+    assert sales(None, "*.jsonl", day="2025-01-01", **options).partial
+    assert sales(
+        None, "old.jsonl", day="2025-01-01", skip_when={"column": "amount", "op": "is_null"}, **options
+    ).partial

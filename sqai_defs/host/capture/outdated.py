@@ -51,11 +51,12 @@ def outdated(host: Host, collection: Collection, found: Mapping[str, Standing]) 
 
 
 def _deciding(reader: Json) -> Json:
-    """Without how the provider is let in, which changes no row."""
+    """Without how we are let in, or what absence means, neither of which changes a row."""
     source = {
         key: {name: item for name, item in value.items() if name not in _ACCESS}
         if key in ("file", "http", "model")
         else value
         for key, value in reader["source"].items()
+        if key != "missing"
     }
     return reader | {"source": source}

@@ -21,6 +21,7 @@ from sqai_defs.protocol.shapes import unsealed
 from sqai_defs.protocol.usage import accounting_contract
 from sqai_defs.protocol.values import schema_from_wire
 from sqai_defs.readers import admission
+from sqai_defs.readers.classification import misconfigured
 from sqai_defs.readers.request import ROW_NUMBER, ReadRequest
 from sqai_defs.readers.secrets import MASK
 from sqai_defs.readers.source import SlotSource
@@ -86,6 +87,7 @@ class Planner:
             slot = self.collection.slots[name]
             with naming(name):
                 if id(slot.declared) not in self._readers:
+                    self._refuse_twin(slot.declared)
                     self._readers[id(slot.declared)] = admission.program(slot.declared, self._host.directory)
                 program = Program(
                     reader=self._readers[id(slot.declared)],
@@ -123,6 +125,15 @@ class Planner:
         )
         with naming(name):
             return _admit(source, request, slot.rules, record)
+
+    def _refuse_twin(self, declared: SlotDeclaration) -> None:
+        """Loading looks at the first windows, and local hours repeat only when the clocks go back."""
+        partitions, window = self.collection.partitions, self._request.window
+        position = partitions.position(self.key)
+        if window and position and not (declared.window or declared.snapshot):
+            before = partitions.key(position - 1)
+            if not admission.tells_apart(declared, partitions.window(before) or window, window):
+                raise misconfigured(f"It asks for the same rows in {before} and {self.key}. Give it a `window`.")
 
     def _changed(self, name: str, why: str) -> SqaiError:
         message = f"Slot {name} can't go on in this execution: {why}. `capture` starts one from today's declaration."

@@ -86,11 +86,12 @@ def _merged(defaults: Any, own: Any, path: Location = ()) -> Any:
         return own
     merged = dict(defaults)
     if len(path) == 2 and path[0] == "columns":
-        merged.pop("value" if "from" in own else "from" if "value" in own else None, None)
+        # A column has one or the other.
+        merged.pop("value" if own.get("from") else "from" if own.get("value") is not None else None, None)
     for key, value in own.items():
         if value is None and key in defaults:
             if key not in KINDS:
-                del merged[key]
+                merged.pop(key, None)
         else:
             merged[key] = value if key in _REPLACED_WHOLE else _merged(defaults.get(key), value, (*path, key))
     return merged

@@ -26,6 +26,8 @@ class Collected(Reported):
     files: int
     bytes: int
     removed: list[str] = Field(default_factory=list)
+    written_off: list[str] = Field(default_factory=list)
+    """Superseded files that were lost already, and that `verify` no longer looks for."""
 
 
 def collect(host: Host, retention: str | None, *, dry_run: bool) -> Collected:
@@ -59,8 +61,9 @@ def collect(host: Host, retention: str | None, *, dry_run: bool) -> Collected:
         for each in drafts:
             LocalObjects(objects.root).delete(each.name)
     removed = rows + results + drafts
-    size = sum(each.size for each in removed)
-    return Collected(dry_run=dry_run, files=len(removed), bytes=size, removed=sorted(each.name for each in removed))
+    names, size = sorted(each.name for each in removed), sum(each.size for each in removed)
+    lost = sorted(set(map(rows_name, superseded)).difference(names))
+    return Collected(dry_run=dry_run, files=len(names), bytes=size, removed=names, written_off=lost)
 
 
 def _remove(objects: Objects, name: str, _: Tables) -> None:
