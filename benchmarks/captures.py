@@ -110,7 +110,7 @@ def postgres(bench: Bench) -> None:
 
 
 def slow_slots(bench: Bench) -> None:
-    """32 slots of 200 ms in one Dagster run; the run alone, without imports"""
+    """32 slots of 200 ms in one Dagster run; the run alone, once its definitions are loaded"""
     with _provider(_pages(bench.seed, 32, 1, 10)[0], 32, 0.2) as urls:
         folder = _http_project("slow_slots", urls)
 
