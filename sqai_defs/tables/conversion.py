@@ -31,6 +31,9 @@ from sqai_defs.tables.types import arrow_type, is_bytes, is_text
 _TRUE = "true t yes y 1 on wahr vrai vero verdadero ja oui si sí"
 _FALSE = "false f no n 0 off falsch faux falso nein non"
 _BOOLEANS = dict.fromkeys(_TRUE.split(), "true") | dict.fromkeys(_FALSE.split(), "false")
+# Spellings that show their decimal mark. 1,234 doesn't, and 1.234 is checked against the rest of its column.
+_SURELY_COMMAS = r"-?(?:[0-9]+(?:,(?:[0-9]{1,2}|[0-9]{4,}))?|[1-9][0-9]{0,2}(?:\.[0-9]{3})+,[0-9]+)"
+_SURELY_POINTS = r"-?(?:[0-9]+(?:\.[0-9]+)?|[1-9][0-9]{0,2}(?:,[0-9]{3})+\.[0-9]+)"
 
 
 class BadValue(Exception):
@@ -195,7 +198,7 @@ class Converter:
             unit, space = re.sub(r"([ -/:-@\[-`{-~])", r"\\\1", self._spelling.unit), r"[\s\pZ]*"
             texts = pc.replace_substring_regex(texts, rf"^{space}([(+-]?){space}{unit}{space}", r"\1")
             texts = pc.replace_substring_regex(texts, rf"{space}{unit}{space}([)-]?){space}$", r"\1")
-        if self._is_point_in_doubt and not self._lenient and (text_parts(texts)[1] == ord(".")).any():
+        if self._is_point_in_doubt and not self._lenient and _has_points(texts):
             doubtful = _groups_or_points(texts)
             if (true_in(pc.match_substring_regex(texts, r"^[^.,]*\.[0-9]+[^0-9.,]*$")) & ~doubtful).any():
                 self._is_point_in_doubt = False
@@ -205,15 +208,22 @@ class Converter:
 
     def _numbers(self, texts: pa.Array, by_program: bool) -> pa.Array | None:
         mark = self._spelling.mark
+        is_whole_by_hand = self._contract.scale == 0 and mark is None and not by_program
+        if is_whole_by_hand and _has_points(texts) and _groups_or_points(texts).any():
+            return None  # Arrow would read 12.000 as 12
         if (by_program or mark != ",") and (plain := at_once.plain_numbers(texts, self._contract)) is not None:
             return plain
         if by_program:
             return None
         if mark is None:
-            if not at_once.all_match(texts, "-?[0-9]+(?:,(?:[0-9]{1,2}|[0-9]{4,}))?"):
+            if at_once.all_match(texts, _SURELY_COMMAS):
+                mark = ","
+                self._has_decimal_commas |= bool((text_parts(texts)[1] == ord(",")).any())
+            elif self._contract.scale != 0 and at_once.all_match(texts, _SURELY_POINTS):
+                mark = "."
+            else:
                 return None
-            self._has_decimal_commas |= bool((text_parts(texts)[1] == ord(",")).any())
-        pointed = at_once.with_points(texts, mark or ",", self._spelling.thousands)
+        pointed = at_once.with_points(texts, mark, self._spelling.thousands)
         return None if pointed is None else at_once.plain_numbers(pointed, self._contract)
 
     def _check_marks(self, texts: pa.Array) -> None:
@@ -303,6 +313,10 @@ class Converter:
             return with_nulls(array, bad)
         index = int(bad.argmax())
         raise BadValue(index, array[index].as_py(), reason)
+
+
+def _has_points(texts: pa.Array) -> bool:
+    return bool((text_parts(texts)[1] == ord(".")).any())
 
 
 def _groups_or_points(texts: pa.Array) -> Mask:

@@ -1,3 +1,4 @@
+import itertools
 import random
 import re
 from datetime import UTC, date, datetime
@@ -160,3 +161,34 @@ def test_a_file_without_a_schema_keeps_every_value(tmp_path):
         {"code": "001", "big": 2**64 - 1, "price": Decimal("1.5"), "day": date(2026, 1, 2), "odd": "1,234"}
     ]
     assert load_table(tmp_path / "t.json").to_pylist()[0] == {"a": "1", "b": '{"c":1}', "d": 0.123456, "e": True}
+
+
+@pytest.mark.parametrize("type_", ["integer", "decimal(10,0)", "decimal(14,3)", "number"])
+def test_the_shortcuts_agree_on_any_two_grouped_numbers(type_, monkeypatch):
+    numbers = [
+        "1.000",
+        "1,000",
+        "12",
+        "1.234,5",
+        "1,234.5",
+        "1.234,567",
+        "1.000,00",
+        "1,000.00",
+        "0,5",
+        "0.5",
+        "-1.234.567,25",
+        "1.234",
+        "1.000.000",
+    ]
+
+    def outcomes():
+        for pair in itertools.product(numbers, repeat=2):
+            try:
+                yield pair, Converter(parse_type(type_), Spelling(), "cells").convert(list(pair)).to_pylist()
+            except BadValue:
+                yield pair, "refused"
+
+    at_once = dict(outcomes())
+    monkeypatch.setattr(Converter, "_numbers", lambda *_: None)
+    assert at_once == dict(outcomes())
+    assert at_once["12", "1.000"] == ("refused" if type_ in ("integer", "decimal(10,0)") else [12, 1])
