@@ -1,7 +1,6 @@
 """Reports, as people read them."""
 
 import re
-import shlex
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sqai_defs.cli.terminal import counted, flag, painted, plain, say, short, size, table
+from sqai_defs.host.declarations.partitions import as_options
 
 if TYPE_CHECKING:
     from sqai_defs.host.checking import CheckReport
@@ -188,8 +188,8 @@ def _next_steps(partitions: Sequence["PartitionReport"], to_capture: Sequence[st
     def step(purpose: str, verb: str, found: Sequence["PartitionReport"], for_several: str) -> None:
         if found:
             key = found[0].partition
-            which = for_several if len(found) > 1 else f"-p {shlex.quote(key)}" * (key != "all")
-            say(f"To {purpose}: sqai-defs {verb} {found[0].collection} {which}".rstrip())
+            which = f" {for_several}" if len(found) > 1 else as_options([key]) * (key != "all")
+            say(f"To {purpose}: sqai-defs {verb} {found[0].collection}{which}".rstrip())
 
     fine = [each for each in partitions if not each.error]
     step("capture what is missing", "capture", [each for each in partitions if each.status in to_capture], "--missing")
@@ -199,9 +199,7 @@ def _next_steps(partitions: Sequence["PartitionReport"], to_capture: Sequence[st
         for each in fine
         if each.evidence_cid and any(slot.status == "not_captured" for slot in each.coverage)
     )
-    if which := "".join(
-        f" -p {shlex.quote(run[0])}" for run in _runs([each.partition for each in partitions], lacking)
-    ):
+    if which := as_options(run[0] for run in _runs([each.partition for each in partitions], lacking)):
         say(f"To take in the slots that were added since: sqai-defs capture {partitions[0].collection}{which}")
     step("publish", "integrate", [each for each in fine if each.status == "sealed"], "--pending")
 

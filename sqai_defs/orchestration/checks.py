@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.evidence.status import reports, standings
 from sqai_defs.host.project import Project
 from sqai_defs.host.publishing.published import dataset_partitions
 from sqai_defs.host.reports import PartitionReport
@@ -41,8 +42,9 @@ def collection_checks(
     @dg.multi_asset_check(name=f"{name}__capture_checks", specs=specs(runs.capture_key(name), _COVERAGE))
     def of_capture(context: dg.AssetCheckExecutionContext, sqai: SqaiResource) -> Iterator[dg.AssetCheckResult]:
         with as_failure():
-            key = runs.partition_in(context.op_execution_context, sqai.project, sqai.project.collection(name))
-            (report,) = sqai.project.status(name, key).partitions
+            declared = sqai.project.collection(name)
+            key = runs.partition_in(context.op_execution_context, sqai.project, declared)
+            (report,) = reports(sqai.project, declared, standings(sqai.project, name, [key]))
         facts = metadata.of_coverage(report.coverage, detail=report.details)
         yield _result(_COVERAGE, report.coverage_complete, _as_text(facts["summary"]), facts)
 

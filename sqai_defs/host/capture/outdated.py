@@ -1,12 +1,12 @@
 """Partitions that were read under an earlier form of a slot, and so may hold other rows than today's would give."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from sqai_defs.host.base import Host
 from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.declarations.partitions import as_options
 from sqai_defs.host.evidence.records import Program, decode
 from sqai_defs.host.evidence.status import Standing
 from sqai_defs.protocol.cid import Json
@@ -43,10 +43,9 @@ def outdated(host: Host, collection: Collection, found: Mapping[str, Standing]) 
             keys_by_slots[names].append(key)
     for names, keys in keys_by_slots.items():
         if ranges := collection.partitions.ranges(keys):
-            which = "".join(f" -p {shlex.quote(each)}" for each in ranges)
             yield (
                 f"The declaration of {some(names)} has changed since {some(ranges)} was read. If the change mends its "
-                f"rows, run `sqai-defs capture {collection.name}{which}`, and then integrate."
+                f"rows, run `sqai-defs capture {collection.name}{as_options(ranges)}`, and then integrate."
             )
 
 

@@ -87,7 +87,10 @@ def _merged(defaults: Any, own: Any, path: Location = ()) -> Any:
     merged = dict(defaults)
     if len(path) == 2 and path[0] == "columns":
         # A column has one or the other.
-        merged.pop("value" if own.get("from") else "from" if own.get("value") is not None else None, None)
+        if own.get("from"):
+            merged.pop("value", None)
+        elif own.get("value") is not None:
+            merged.pop("from", None)
     for key, value in own.items():
         if value is None and key in defaults:
             if key not in KINDS:

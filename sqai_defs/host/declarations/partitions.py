@@ -1,6 +1,7 @@
 """A collection's partitions: their keys, spelt as Dagster spells them, and their half-open windows."""
 
 import re
+import shlex
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -189,3 +190,8 @@ class TimePartitions(Partitions):
 
 def window_stamps(window: Window | None) -> tuple[str, str] | None:
     return None if window is None else (stamp(window[0]), stamp(window[1]))
+
+
+def as_options(selection: Iterable[str]) -> str:
+    """Keys and ranges as the end of a command that can be pasted into a shell."""
+    return "".join(f" -p {shlex.quote(each)}" for each in selection)

@@ -1,10 +1,10 @@
 """Published partitions that today's declaration can't read."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from sqai_defs.host.base import Host
 from sqai_defs.host.declarations.collection import Collection
+from sqai_defs.host.declarations.partitions import as_options
 from sqai_defs.host.publishing.published import current_publications, incompatibility
 
 
@@ -24,5 +24,5 @@ def stranded(host: Host, collection: Collection, keys: Sequence[str] | None = No
         if reason is None:
             yield f"{problem}: it is no longer a declared partition."
         else:
-            which = "".join(f" -p {shlex.quote(each)}" for each in collection.partitions.ranges(found))
+            which = as_options(collection.partitions.ranges(found))
             yield f"{problem}: {reason}. Run `sqai-defs capture {collection.name}{which}`, and then integrate."
